@@ -1,0 +1,148 @@
+"""A network as a chain of stem, units and head, each of which can be called on any tensor.
+
+Called on a Keras input, a chain lays out the flat graph. Called on real tensors, it lets the trainer loop
+over units and lets an analysis delete or move them, with no graph surgery.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+
+import keras
+from keras import ops
+
+from keras_resnets.layers import Tensor, UnitSampler
+
+Path = tuple[Callable[..., Tensor], ...]
+"""Layers, and functions of `keras.ops`, to be applied in turn."""
+
+_TRAINING_AWARE = (keras.layers.BatchNormalization, keras.layers.Dropout, UnitSampler)
+
+
+def run(path: Path, x: Tensor, training: bool | None = None) -> Tensor:
+    for step in path:
+        tell = training is not None and isinstance(step, _TRAINING_AWARE)
+        x = step(x, training=training) if tell else step(x)
+    return x
+
+
+def layers_of(steps: Iterable[object]) -> list[keras.Layer]:
+    return [step for step in steps if isinstance(step, keras.Layer)]
+
+
+@dataclass(frozen=True, eq=False)
+class Unit:
+    """`after(shortcut(x) + branch(x))`. A plain unit has no shortcut, and a deleted one no branch."""
+
+    name: str
+    number: int  # counts from 0 through the net as it was built
+    stage: int
+    keeps_shape: bool
+    shared: Path  # what comes before the two paths part
+    branch: Path | None
+    shortcut: Path | None
+    add: keras.Layer
+    after: Path
+    gate: Path = ()
+    gates_branch: bool = False
+
+    def __call__(self, x: Tensor, training: bool | None = None, factor: Tensor = None, skip: bool = False) -> Tensor:
+        return self.join(*self.split(x, training, factor, skip), training)
+
+    def split(
+        self, x: Tensor, training: bool | None = None, factor: Tensor = None, skip: bool = False
+    ) -> tuple[Tensor, Tensor]:
+        """The two terms of the sum. The branch is multiplied by `factor`, or with `skip` not run if that is 0."""
+        x = run(self.shared, x, training)
+        h = None if self.shortcut is None else run(self.shortcut, x, training)
+        if self.branch is None:
+            f = None
+        elif factor is None:
+            f = run(self.branch, x, training)
+        elif skip:
+            f = _run_if(factor > 0, self.branch, x, like=h)
+        else:
+            f = run(self.branch, x, training) * factor
+        if self.gate:
+            g = run(self.gate, x, training)
+            h = (1 - g) * h
+            f = g * f if self.gates_branch and f is not None else f
+        return h, f
+
+    def join(self, h: Tensor, f: Tensor, training: bool | None = None) -> Tensor:
+        total = h if f is None else f if h is None else self.add([h, f])
+        return run(self.after, total, training)
+
+    @property
+    def layers(self) -> list[keras.Layer]:
+        paths = (self.shared, self.branch, self.shortcut, self.gate, (self.add,), self.after)
+        return layers_of(step for path in paths for step in path or ())
+
+    @property
+    def is_regular(self) -> bool:
+        """Whether it is like the others of its stage: it neither changes the shape nor activates both paths."""
+        return self.keeps_shape and not self.shared
+
+    def map(self, edit: Callable[[Path], Path]) -> "Unit":
+        paths = {name: getattr(self, name) for name in ("shared", "branch", "shortcut", "gate", "after")}
+        return replace(self, **{name: path and edit(path) for name, path in paths.items()})
+
+
+def _run_if(condition: Tensor, path: Path, x: Tensor, like: Tensor) -> Tensor:
+    """Train a path or give zeros, doing only the work of one. A `cond` may not assign, so BN's averages leave it."""
+    layers = layers_of(path)
+    values = [(weight, ops.convert_to_tensor(weight)) for layer in layers for weight in layer.trainable_weights]
+    averages = [(w, ops.convert_to_tensor(w)) for layer in layers for w in layer.non_trainable_weights]
+
+    def taken() -> tuple[Tensor, list[Tensor]]:
+        with keras.StatelessScope(values + averages) as scope:
+            y = run(path, x, training=True)
+        return y, [scope.get_current_value(variable) for variable, _ in averages]
+
+    y, updated = ops.cond(condition, taken, lambda: (ops.zeros_like(like), [value for _, value in averages]))
+    for (variable, _), value in zip(averages, updated, strict=True):
+        variable.assign(value)
+    return y
+
+
+@dataclass(frozen=True, eq=False)
+class Chain:
+    """The layers of one network, in the order in which they run."""
+
+    stem: Path
+    units: tuple[Unit, ...]
+    tail: Path  # the activation that follows the last pre-activation unit
+    pool: Path
+    classifier: keras.layers.Dense | None
+    sampler: UnitSampler | None = None
+
+    def __call__(self, images: Tensor, training: bool | None = None, skip: bool = False) -> Tensor:
+        return self.head(self.stages(images, training, skip)[-1])
+
+    def stages(self, images: Tensor, training: bool | None = None, skip: bool = False) -> list[Tensor]:
+        """The output of each stage. The last has passed through the tail."""
+        factors = run((self.sampler,), images, training) if self.sampler else None
+        x, outputs = run(self.stem, images, training), {}
+        for unit in self.units:
+            x = outputs[unit.stage] = unit(x, training, None if factors is None else factors[unit.number], skip)
+        return [*list(outputs.values())[:-1], run(self.tail, x, training)]
+
+    def head(self, features: Tensor) -> Tensor:
+        x = run(self.pool, features)
+        return self.classifier(x) if self.classifier else x
+
+    def logits(self, features: Tensor) -> Tensor:
+        """The head without its activation."""
+        assert self.classifier
+        pooled = ops.cast(run(self.pool, features), "float32")
+        return ops.matmul(pooled, self.classifier.kernel) + self.classifier.bias
+
+    @property
+    def layers(self) -> list[keras.Layer]:
+        units = [layer for unit in self.units for layer in unit.layers]
+        return layers_of([self.sampler, *self.stem, *units, *self.tail, *self.pool, self.classifier])
+
+    def edited(self, order: Sequence[int], deleted: Sequence[int]) -> "Chain":
+        """The same layers with the units in another order, or without some branches. Both go by `Unit.number`."""
+        by_number = {unit.number: unit for unit in self.units}
+        units = [by_number[number] for number in order] or self.units
+        return replace(self, units=tuple(replace(u, branch=None) if u.number in deleted else u for u in units))

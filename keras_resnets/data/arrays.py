@@ -1,0 +1,99 @@
+"""Images and labels as arrays: given directly, in an .npz file, or scikit-learn's digits."""
+
+import zipfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from keras_resnets.architecture import MAX_CLASSES
+from keras_resnets.data.images import Source
+from keras_resnets.data.splits import SPLIT_NAMES, Data, Split
+from keras_resnets.errors import UsageError, some
+from keras_resnets.progress import note
+
+
+def digits() -> Data:
+    """1,797 handwritten digits of 8 x 8 pixels, from the UCI set by Alpaydin and Kaynak."""
+    from sklearn.datasets import load_digits
+
+    source = load_digits()
+    split = Split(list(np.rint(source.images[..., None] * 255 / 16).astype(np.uint8)), source.target)
+    return Data("digits", {"train": split}, tuple("0123456789")).hold_out("test", 0.2)
+
+
+def read_npz(path: Path) -> Data:
+    try:
+        with np.load(path, allow_pickle=False) as archive:
+            arrays = {key.lower(): archive[key] for key in archive}
+    except (ValueError, TypeError, EOFError, zipfile.BadZipFile) as error:
+        raise UsageError(f"{path} is not an .npz file of plain arrays (pickles are never read): {error}") from error
+    keys = {split: (f"x_{name}", f"y_{name}") for name, split in SPLIT_NAMES.items() if f"x_{name}" in arrays}
+    keys = keys or {"train": ("x", "y")}
+    if any(key not in arrays for pair in keys.values() for key in pair):
+        raise UsageError(f"{path} needs pairs such as x_train and y_train, but holds: {some(arrays) or 'nothing'}.")
+    pairs = {split: (as_images(arrays[x]), arrays[y]) for split, (x, y) in keys.items()}
+    return labelled(path.stem, pairs, arrays.get("class_names"))
+
+
+def as_images(array: Any) -> list[np.ndarray]:
+    """A batch of images as uint8, from 0 to 255, with channels last."""
+    images = np.asarray(array)
+    if images.ndim not in (3, 4) or not images.size or images.dtype.kind not in "buif":
+        raise UsageError(
+            f"Images must be numbers of shape (count, height, width, channels), not {images.dtype} {images.shape}."
+        )
+    scale = 1 if images.dtype == np.uint8 else pixel_scale(images.min(), images.max())
+    return [as_pixels(image, scale) for image in images]
+
+
+def pixel_scale(low: float, high: float) -> int:
+    """The factor that brings values of this range to 0-255. Resizing may have overshot a little."""
+    if low >= -0.02 and high <= 1.02:
+        note("The images lie between 0 and 1, so they are multiplied by 255. Models take 0 to 255.")
+        return 255
+    if low >= -0.02 * high and high <= 260:
+        return 1
+    raise UsageError(
+        f"The images range from {low:g} to {high:g}. Give them as 0 to 255 or 0 to 1, and not normalised: "
+        "the model does that itself."
+    )
+
+
+def as_pixels(image: np.ndarray, scale: int) -> np.ndarray:
+    image = np.atleast_3d(image)
+    if image.shape[0] in (1, 3, 4) and image.shape[2] > 4 and image.shape[1] > 4:
+        raise UsageError(f"Images of shape {image.shape} have their channels first. Transpose them to come last.")
+    if image.dtype == np.uint8:
+        return image
+    return np.rint(image.astype(np.float32) * scale).clip(0, 255).astype(np.uint8)
+
+
+def labelled(name: str, pairs: Mapping[str, tuple[Sequence[Source], Any]], classes: Any = None) -> Data:
+    """Data from the images and labels of each split. Labels are numbers, one-hot rows or names."""
+    labels = {split: _flat_labels(np.asarray(y), len(images)) for split, (images, y) in pairs.items()}
+    everything = np.concatenate(list(labels.values()))
+    if everything.dtype.kind == "U":
+        classes = np.unique(everything)
+        labels = {split: np.searchsorted(classes, y.astype(str)) for split, y in labels.items()}
+    elif classes is not None and everything.max() >= len(classes):
+        raise UsageError(f"There are {len(classes)} class names, but labels as high as {everything.max()}.")
+    splits = {split: Split(images, labels[split]) for split, (images, _) in pairs.items()}
+    names = np.arange(everything.max() + 1) if classes is None else np.asarray(classes)
+    return Data(name, splits, tuple(names.astype(str).tolist()), named=classes is not None)
+
+
+def _flat_labels(labels: np.ndarray, count: int) -> np.ndarray:
+    if labels.ndim not in (1, 2) or len(labels) != count:
+        raise UsageError(f"There are {count} images, but labels of shape {labels.shape}.")
+    if labels.ndim == 2 and labels.shape[1] > 1:
+        if not (np.isin(labels, (0, 1)).all() and (labels.sum(axis=1) == 1).all()):
+            raise UsageError(f"Labels of shape {labels.shape} must be one-hot: each image has exactly one class.")
+        return labels.argmax(axis=1)
+    labels = labels.reshape(count)
+    if labels.dtype.kind in "SUO":
+        return np.array([label.decode() if isinstance(label, bytes) else str(label) for label in labels])
+    if (wrong := ~((labels >= 0) & (labels < MAX_CLASSES) & (labels == np.floor(labels)))).any():
+        raise UsageError(f"Labels must be whole numbers from 0 to {MAX_CLASSES - 1:,}, not {labels[wrong][0]}.")
+    return labels.astype(np.int64)

@@ -1,0 +1,109 @@
+"""TensorFlow Datasets by name, read in place and in any order."""
+
+import contextlib
+import sys
+from array import array
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from keras_resnets.data.arrays import labelled
+from keras_resnets.data.images import Record
+from keras_resnets.data.splits import SPLIT_NAMES, Data
+from keras_resnets.errors import UsageError, some
+from keras_resnets.progress import track
+
+
+def read_tfds(name: str) -> Data:
+    builder = _prepared(name)
+    image_key, label_key = _keys(builder.info)
+    pairs = {}
+    for split in builder.info.splits.keys() & SPLIT_NAMES.keys():
+        records = _Records(builder, split, image_key)
+        numbers = range(builder.info.splits[split].num_examples)
+        labels = np.array([records.feature(n, label_key).int64_list.value[0] for n in track(numbers, "Indexing")])
+        if (labels >= 0).any():  # a test split whose labels are secret has -1 throughout
+            pairs[SPLIT_NAMES[split]] = [Record(records, n) for n in numbers if labels[n] >= 0], labels[labels >= 0]
+    if not pairs:
+        raise UsageError(f"{name} has no labelled train, validation or test split, only {some(builder.info.splits)}.")
+    return labelled(builder.name, pairs, builder.info.features[label_key].names)
+
+
+def _prepared(name: str) -> Any:
+    unknown = f"{name!r} is neither a folder, an .npz file, `digits`, nor a data set of TensorFlow Datasets."
+    try:
+        import tensorflow  # noqa: F401
+        import tensorflow_datasets as tfds
+    except ImportError as error:
+        raise UsageError(f"{name!r} is not a path, and data sets by name need TensorFlow and TFDS: {error}") from error
+    tfds.core.utils.gcs_utils._is_gcs_disabled = True  # or TFDS spends minutes on a bucket when offline
+    try:
+        builder = tfds.builder(name)
+    except (tfds.core.DatasetNotFoundError, ValueError, TypeError) as error:
+        raise UsageError(unknown) from error
+    try:
+        if not builder.is_prepared():
+            _keys(builder.info)
+            with contextlib.redirect_stdout(sys.stderr):
+                builder.download_and_prepare()
+    except UsageError:
+        raise
+    except Exception as error:  # each data set downloads in its own way
+        raise UsageError(
+            f"TensorFlow Datasets could not prepare {name}. Check the network, or download the files that it "
+            f"names, or set TFDS_DATA_DIR to a folder with a prepared copy. It said: {error}"
+        ) from error
+    return builder
+
+
+def _keys(info: Any) -> tuple[str, str]:
+    import tensorflow_datasets as tfds
+
+    keys = info.supervised_keys or ("image", "label")
+    kinds = (tfds.features.Image, tfds.features.ClassLabel)
+    features = dict(info.features.items())
+    if len(keys) != 2 or not all(isinstance(features.get(str(k)), kind) for k, kind in zip(keys, kinds, strict=True)):
+        raise UsageError(f"{info.name} is not an image classification set. Its features are: {some(features)}.")
+    return keys
+
+
+class _Records:
+    """The examples of a split by number. TFDS offers that for ArrayRecord files, but not for its TFRecords."""
+
+    def __init__(self, builder: Any, split: str, image_key: str) -> None:
+        self._image_key = image_key
+        self._paths = [Path(path) for path in builder.info.splits[split].filepaths]
+        self._source = None
+        if builder.info.file_format.value == "array_record":
+            self._source = builder.as_data_source(split, deserialize_method="raw_bytes")
+        elif builder.info.file_format.value == "tfrecord":
+            self._places = self._index()
+        else:
+            raise UsageError(f"{builder.name} is stored as {builder.info.file_format.value}. Prepare it as tfrecord.")
+
+    def _index(self) -> np.ndarray:
+        """File, offset and length of each record: 8 bytes of length, a checksum of 4, the data, and 4 more."""
+        places = array("q")
+        for number, path in enumerate(self._paths):
+            with path.open("rb") as file:
+                while header := file.read(12):
+                    length = int.from_bytes(header[:8], "little")
+                    places.extend((number, file.tell(), length))
+                    file.seek(length + 4, 1)
+        return np.reshape(places, (-1, 3))
+
+    def feature(self, number: int, key: str) -> Any:
+        import tensorflow as tf
+
+        if self._source is not None:
+            content = self._source[number]
+        else:
+            file_number, offset, length = self._places[number]
+            with self._paths[file_number].open("rb") as file:
+                file.seek(offset)
+                content = file.read(length)
+        return tf.train.Example.FromString(content).features.feature[key]
+
+    def __call__(self, number: int) -> bytes:
+        return self.feature(number, self._image_key).bytes_list.value[0]

@@ -1,0 +1,41 @@
+"""The errors that the command line reports without a traceback."""
+
+from collections.abc import Collection, Iterable
+from numbers import Integral
+from typing import Any
+
+
+class UsageError(ValueError):
+    """A mistake in what the caller passed. The message names the cause."""
+
+
+class DivergedError(RuntimeError):
+    """The loss stopped being finite. The run folder holds the last good state."""
+
+
+def check_choice(name: str, value: Any, valid: Collection[Any]) -> None:
+    if value not in list(valid):
+        raise UsageError(f"Unknown {name} {value!r}. Choose from: {', '.join(map(str, valid))}.")
+
+
+def check_count(name: str, value: Any, low: int = 1, high: int | None = None) -> None:
+    whole = isinstance(value, Integral) and not isinstance(value, bool)
+    if not whole or value < low or (high is not None and value > high):
+        bounds = f"of at least {low}" if high is None else f"from {low} to {high:,}"
+        raise UsageError(f"{name} must be a whole number {bounds}, not {value!r}.")
+
+
+def check_format(what: object, found: Any, current: int) -> None:
+    """Refuse something stored in a format that this release does not know."""
+    if found != current:
+        raise UsageError(
+            f"{what} has format version {found}, and this release reads version {current}. "
+            "Upgrade keras-resnets to open it."
+        )
+
+
+def some(items: Iterable[object], limit: int = 12) -> str:
+    """The first few items for a message, and how many follow."""
+    names = list(map(str, items))
+    more = f" and {len(names) - limit:,} more" if len(names) > limit else ""
+    return ", ".join(names[:limit]) + more

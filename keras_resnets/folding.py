@@ -1,0 +1,72 @@
+"""A chain for inference only: stock Keras layers, with each BN that follows a conv folded into it."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import keras
+import numpy as np
+
+from keras_resnets.chain import Chain, Path, Unit
+from keras_resnets.layers import Normalize
+
+
+def fold(chain: Chain, policy: str = "float32") -> Chain:
+    """New layers that compute what the chain does in inference mode."""
+    edit = partial(_fold_path, policy=policy)
+
+    def unit(old: Unit) -> Unit:
+        if chain.sampler and old.branch:
+            survival = float(chain.sampler.survival[old.number])
+            old = replace(old, branch=(*old.branch, keras.layers.Rescaling(survival, name=f"{old.name}_survival")))
+        return replace(old.map(edit), add=_copy(old.add, policy))
+
+    return Chain(
+        stem=edit(chain.stem),
+        units=tuple(map(unit, chain.units)),
+        tail=edit(chain.tail),
+        pool=edit(chain.pool),
+        classifier=chain.classifier and _copy(chain.classifier, "float32"),
+    )
+
+
+def _fold_path(path: Path, policy: str) -> Path:
+    result: list[Any] = []
+    for step in path:
+        if isinstance(step, keras.layers.Dropout):
+            continue
+        if isinstance(step, Normalize):
+            mean, std = step.get_weights()
+            result.append(keras.layers.Rescaling((1 / std).tolist(), (-mean / std).tolist(), name=step.name, dtype="float32"))
+        elif result and isinstance(result[-1], keras.layers.Conv2D) and (affine := _affine(step)):
+            result[-1] = _absorb(result[-1], *affine, policy)
+        else:
+            result.append(_copy(step, policy) if isinstance(step, keras.Layer) else step)
+    return tuple(result)
+
+
+def _affine(step: Any) -> tuple[Any, Any] | None:
+    """The scale and offset of a layer that is no more than those."""
+    if isinstance(step, keras.layers.Rescaling):
+        return step.scale, step.offset
+    if isinstance(step, keras.layers.BatchNormalization):
+        gamma, beta, mean, variance = (weight.astype(np.float64) for weight in step.get_weights())
+        scale = gamma / np.sqrt(variance + step.epsilon)
+        return scale, beta - mean * scale
+    return None
+
+
+def _absorb(conv: keras.layers.Conv2D, scale: Any, offset: Any, policy: str) -> keras.layers.Conv2D:
+    kernel, bias = [*conv.get_weights(), np.zeros(conv.filters)][:2]
+    return _copy(conv, policy, [kernel * scale, bias * scale + offset], use_bias=True)
+
+
+def _copy(layer: keras.Layer, policy: str, weights: list[np.ndarray] | None = None, **changes: Any) -> Any:
+    stock = next(cls for cls in type(layer).__mro__ if cls.__module__.startswith("keras."))
+    config = layer.get_config() | {"dtype": policy, "trainable": True} | changes
+    copy = stock.from_config(config | ({"kernel_initializer": "zeros"} if "kernel_initializer" in config else {}))
+    if weights := weights or layer.get_weights():
+        channels = weights[0].shape[-2:][0]
+        copy.build((None, channels) if isinstance(layer, keras.layers.Dense) else (None, None, None, channels))
+        copy.set_weights([weight.astype(np.float32) for weight in weights])
+    return copy

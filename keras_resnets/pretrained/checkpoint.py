@@ -1,0 +1,117 @@
+"""A set of trained weights with all that is known of them, and loading it strictly into a model."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from keras_resnets.architecture import Architecture
+from keras_resnets.errors import UsageError, some
+from keras_resnets.layers import IMAGENET_MEAN, IMAGENET_STD
+from keras_resnets.model import Card, ResNet, unseen_fields
+from keras_resnets.pretrained.naming import Namer
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """Attributes:
+    tensors: In Keras' layout, under their source's names.
+    name: From a layer's role and a variable's name to the name of its tensor.
+    trained_with: The fields of `Architecture` that the shapes cannot show, and a model must share.
+    options: The builder's keywords for the source's own net, if it describes one.
+    """
+
+    source: str
+    tensors: dict[str, np.ndarray]
+    name: Namer
+    trained_with: dict[str, Any]
+    options: dict[str, Any] = field(default_factory=dict)
+    card: Card | None = None
+    mean: Any = IMAGENET_MEAN
+    std: Any = IMAGENET_STD
+
+    @property
+    def classes(self) -> int | None:
+        bias = self.tensors.get(self.name("classifier", "bias"))
+        return None if bias is None else len(bias)
+
+    def complete(self, net: Architecture, given: Collection[str]) -> Architecture:
+        """The architecture with these weights' classes and input shape, unless the caller gave others."""
+        if "classes" not in given and self.classes:
+            net = replace(net, classes=self.classes)
+        stem = self.tensors.get(self.name("stem_conv", "kernel"))
+        if "input_shape" not in given and stem is not None and stem.ndim == 4:
+            size = self.card.transform.size if self.card and net.include_top else net.input_shape[:2]
+            net = replace(net, input_shape=(*size, stem.shape[2]))
+        return net
+
+    def load_into(self, model: ResNet, mean: Any = None, std: Any = None, keep_head: bool = True) -> None:
+        """Fill every variable from a tensor and use every tensor, apart from a head for other classes."""
+        model.check_fit(self.trained_with)
+        net = model.architecture
+        keep_head = keep_head and net.include_top and net.classes == self.classes
+        head = {self.name("classifier", variable) for variable in ("kernel", "bias")}
+        variables = {
+            self.name(model.role(layer), weight.name): weight
+            for layer in model.layers
+            for weight in (layer.weights if layer is not model.normalization else ())
+        }
+        variables, tensors = (
+            {name: value for name, value in named.items() if keep_head or name not in head}
+            for named in (variables, self.tensors)
+        )
+        mean, std = (np.asarray(own if given is None else given) for own, given in ((self.mean, mean), (self.std, std)))
+        mean, std = self._adapt_stem(tensors, net.input_shape[2], mean, std)
+        self._check(variables, tensors, net.name)
+        if model.normalization:
+            model.normalize_with(mean, std)
+        for name, variable in variables.items():
+            variable.assign(tensors[name])
+        if self.card:
+            model.adopt(self.card if keep_head else replace(self.card, class_names=None))
+
+    def _check(self, variables: dict[str, Any], tensors: dict[str, np.ndarray], net: str) -> None:
+        problems = {
+            "Missing from the file": [name for name in variables if name not in tensors],
+            "Unused in the file": sorted(tensors.keys() - variables.keys()),
+            "Of another shape": [
+                f"{name} {tensors[name].shape} for {variable.shape}"
+                for name, variable in variables.items()
+                if name in tensors and tensors[name].shape != variable.shape
+            ],
+        }
+        if lines := [f"{problem}: {some(names, 30)}" for problem, names in problems.items() if names]:
+            raise UsageError("\n  ".join([f"{self.source} does not fit {net}.", *lines]))
+
+    def _adapt_stem(self, tensors: dict[str, np.ndarray], channels: int, mean: Any, std: Any) -> tuple[Any, Any]:
+        """Rewrite the stem for another number of channels. Gives their mean and std.
+
+        The new stem acts as the old one would on a mix of the new channels: one grey channel stands for all
+        colours, and more than three take turns as red, green and blue.
+        """
+        key = self.name("stem_conv", "kernel")
+        if key not in tensors or tensors[key].ndim != 4 or (old := tensors[key].shape[2]) == channels:
+            return mean, std
+        mean, std = np.resize(mean, old), np.resize(std, old)
+        uses = np.arange(old)[:, None] % channels == np.arange(channels)[None, :] % old
+        mix = uses / uses.sum(axis=1, keepdims=True)
+        new_mean, new_std = mean @ uses / uses.sum(axis=0), std @ uses / uses.sum(axis=0)
+        kernel = tensors[key]
+        tensors[key] = np.einsum("hwko,kc->hwco", kernel, mix * new_std / std[:, None]).astype(np.float32)
+        # What the means leave over is a constant away from the borders, and the stem's BN can take it up.
+        if (average := self.name("stem_bn", "moving_mean")) in tensors:
+            tensors[average] = tensors[average] - np.einsum("hwko,k->o", kernel, (mix @ new_mean - mean) / std)
+        return new_mean, new_std
+
+
+def checkpoint_of(model: ResNet, source: str = "The model") -> Checkpoint:
+    net, name = model.architecture, "{}/{}".format
+    tensors = {
+        name(model.role(layer), weight.name): weight.numpy()
+        for layer in model.layers
+        for weight in (layer.weights if layer is not model.normalization else ())
+    }
+    options = {"depth": net.depth} | {key: value for key, value in vars(net).items() if key != "stages"}
+    statistics = [weight / 255 for weight in model.normalization.get_weights()] if model.normalization else []
+    return Checkpoint(source, tensors, name, unseen_fields(net), options, model.card, *statistics)

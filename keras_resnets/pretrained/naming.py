@@ -1,0 +1,94 @@
+"""What other libraries call our layers. No other module knows their names."""
+
+import re
+from collections.abc import Callable, Collection
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Dialect(NamedTuple):
+    """Patterns for a layer's name. `s` and `u` count stages and units from 0, `S` and `I` stages and convs from 1."""
+
+    placement: str
+    stem_conv: str
+    stem_bn: str
+    unit: str
+    conv: str
+    bn: str
+    shortcut_conv: str
+    shortcut_bn: str
+    final_bn: str
+    classifier: str
+
+    def tensor_name(self, role: str, variable: str) -> str:
+        if match := re.fullmatch(r"stage(\d+)_unit(\d+)_(\D+)(\d*)", role):
+            stage, unit, number = int(match[1]), int(match[2]), int(match[4] or 0)
+            pattern = f"{self.unit}.{getattr(self, match[3], match[3])}"
+            layer = pattern.format(S=stage, s=stage - 1, u=unit - 1, I=number, i=number - 1)
+        else:
+            layer = getattr(self, role, role)
+        return f"{layer}.{_VARIABLES[variable]}"
+
+
+_VARIABLES = {
+    "kernel": "weight",
+    "bias": "bias",
+    "gamma": "weight",
+    "beta": "bias",
+    "moving_mean": "running_mean",
+    "moving_variance": "running_var",
+}
+
+TORCHVISION = Dialect(
+    placement="original",
+    stem_conv="conv1",
+    stem_bn="bn1",
+    unit="layer{S}.{u}",
+    conv="conv{I}",
+    bn="bn{I}",
+    shortcut_conv="downsample.0",
+    shortcut_bn="downsample.1",
+    final_bn="final_bn",
+    classifier="fc",
+)
+CIFAR = TORCHVISION._replace(shortcut_conv="shortcut.0", shortcut_bn="shortcut.1", classifier="linear")
+TIMM_V2 = TORCHVISION._replace(
+    placement="full_preact",
+    stem_conv="stem.conv",
+    unit="stages.{s}.blocks.{u}",
+    bn="norm{I}",
+    shortcut_conv="downsample.conv",
+    final_bn="norm",
+    classifier="head.fc",
+)
+TRANSFORMERS = TORCHVISION._replace(
+    stem_conv="embedder.embedder.convolution",
+    stem_bn="embedder.embedder.normalization",
+    unit="encoder.stages.{s}.layers.{u}",
+    conv="layer.{i}.convolution",
+    bn="layer.{i}.normalization",
+    shortcut_conv="shortcut.convolution",
+    shortcut_bn="shortcut.normalization",
+    classifier="classifier.1",
+)
+
+Namer = Callable[[str, str], str]
+
+
+def dialect_of(names: Collection[str]) -> Dialect:
+    """The dialect whose stem and classifier are among these tensors, or failing that torchvision's."""
+    dialects = (TORCHVISION, CIFAR, TIMM_V2, TRANSFORMERS)
+    return max(dialects, key=lambda d: (f"{d.stem_conv}.weight" in names, f"{d.classifier}.weight" in names))
+
+
+def to_keras(state: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """A PyTorch state dict with its kernels in Keras' layout, and without wrappers' prefixes and BN's counters."""
+    tensors = {}
+    for name, tensor in state.items():
+        if name == f"{TIMM_V2.classifier}.weight":  # a 1x1 conv there
+            tensor = tensor.reshape(tensor.shape[:2])
+        if not name.endswith("num_batches_tracked"):
+            kernel = tensor.transpose(2, 3, 1, 0) if tensor.ndim == 4 else tensor.T
+            tensors[re.sub(r"^(module\.|_orig_mod\.|resnet\.)+", "", name)] = kernel.astype(np.float32)
+    return tensors

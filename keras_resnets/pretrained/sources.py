@@ -1,0 +1,135 @@
+"""From what a caller gives as `weights` to a `Checkpoint`."""
+
+import json
+import re
+import zipfile
+from dataclasses import replace
+from pathlib import Path
+
+import h5py
+import keras
+
+from keras_resnets.architecture import Architecture
+from keras_resnets.errors import UsageError
+from keras_resnets.files import PathLike
+from keras_resnets.model import ResNet, read_description
+from keras_resnets.pretrained import foreign
+from keras_resnets.pretrained.catalogue import CATALOGUE
+from keras_resnets.pretrained.checkpoint import Checkpoint, checkpoint_of
+
+PICKLES = (".pt", ".pth", ".th", ".bin", ".ckpt", ".pkl", ".tar")
+CONVERSION = (
+    'python -c "import sys, torch, safetensors.torch as st; d = torch.load(sys.argv[1], \'cpu\', weights_only=True); '
+    "st.save_file({k: v.contiguous() for k, v in d.get('state_dict', d).items()}, sys.argv[2])\" "
+)
+
+
+def find_checkpoint(weights: PathLike, net: Architecture | None = None) -> Checkpoint:
+    """`net` tells which of the published weights a name such as `"imagenet"` means."""
+    if isinstance(weights, str) and weights in CATALOGUE:
+        return _published(weights, net)
+    if str(weights).startswith("hf://"):
+        return _from_hub(str(weights))
+    path = Path(weights).expanduser()
+    if not path.exists():
+        raise UsageError(f"{weights} does not exist. Weights are a path, hf://OWNER/REPO or: {', '.join(CATALOGUE)}.")
+    if model := load_saved(path):
+        return checkpoint_of(model, str(path))
+    if path.name == foreign.WEIGHTS and path.with_name(foreign.CONFIG).exists():
+        path = path.parent
+    if path.is_dir():
+        return _from_folder(path, str(path))
+    if path.suffix.lower() in PICKLES:
+        raise _pickle_error(path)
+    return foreign.read_state_dict(path)
+
+
+def load_saved(path: Path) -> ResNet | None:
+    """The model in a run or search folder, a `.keras` file or a `.weights.h5` file. `None` for other paths."""
+    if (path / "model.keras").exists():
+        path = path / "model.keras"
+    elif (path / "run.json").exists() or (path / "search.json").exists():
+        raise UsageError(f"{path} has no model yet. The command that started it will finish it.")
+    try:
+        if path.suffix == ".keras":
+            return _load_keras(path)
+        return _load_weights(path) if path.name.endswith(".h5") else None
+    except UsageError:
+        raise
+    except Exception as error:  # zipfile, json, h5py and Keras each raise their own
+        raise UsageError(f"{path} is damaged, or is not a model saved by keras-resnets: {error}") from error
+
+
+def _load_keras(path: Path) -> ResNet:
+    with zipfile.ZipFile(path) as archive:
+        config = json.loads(archive.read("config.json"))
+    if config.get("registered_name") != keras.saving.get_registered_name(ResNet):
+        raise UsageError(f"{path} is an ordinary Keras model, such as an export. Open it with keras.saving.load_model.")
+    read_description(config["config"])  # Keras would bury the message for a newer format
+    return keras.saving.load_model(path, compile=False)
+
+
+def _load_weights(path: Path) -> ResNet:
+    with h5py.File(path) as file:
+        model = ResNet(*read_description(json.loads(bytes(file["vars/description"][:]))))
+    model.load_weights(path)
+    return model
+
+
+def _published(name: str, net: Architecture | None) -> Checkpoint:
+    table = CATALOGUE[name]
+    if net is None or net.name not in table:
+        wanted = f"{net.name} has no {name} weights" if net else f"{name!r} does not name one net"
+        raise UsageError(f"{wanted}. These nets have them: {', '.join(table)}.")
+    checkpoint = find_checkpoint(table[net.name].source)
+    return replace(checkpoint, card=checkpoint.card and replace(checkpoint.card, licence=table[net.name].licence))
+
+
+def _from_hub(source: str) -> Checkpoint:
+    """Downloads once. Afterwards the hub's cache serves the files, with or without a network."""
+    from huggingface_hub import errors, hf_hub_download
+
+    repository, _, revision = source.removeprefix("hf://").partition("@")
+
+    def fetch(name: str, required: bool = True) -> Path | None:
+        try:
+            return Path(hf_hub_download(repository, name, revision=revision or None))
+        except errors.EntryNotFoundError as error:
+            if not required:
+                return None
+            if name == foreign.WEIGHTS and isinstance(error, errors.RemoteEntryNotFoundError):
+                raise _pickle_error(f"{source} has no {name}. A pytorch_model.bin") from error
+            raise
+
+    try:
+        config = fetch(foreign.CONFIG)
+        assert config
+        fetch(foreign.WEIGHTS)
+        fetch("README.md", required=False)
+        if "model_type" in config.read_text("utf-8"):
+            fetch(foreign.PROCESSOR, required=False)
+    except UsageError:
+        raise
+    except Exception as error:  # the hub's and its HTTP client's
+        raise UsageError(
+            f"Could not download {source}. Check the name and the network, or pass a folder with its files. "
+            f"The hub said: {error}"
+        ) from error
+    return _from_folder(config.parent, source)
+
+
+def _from_folder(folder: Path, source: str) -> Checkpoint:
+    if not all((folder / name).exists() for name in (foreign.WEIGHTS, foreign.CONFIG)):
+        if (folder / "pytorch_model.bin").exists():
+            raise _pickle_error(folder / "pytorch_model.bin")
+        raise UsageError(f"{folder} holds no model: neither model.keras, nor {foreign.WEIGHTS} with {foreign.CONFIG}.")
+    checkpoint, readme = foreign.read_repository(folder, source), folder / "README.md"
+    stated = readme.exists() and re.search(r"^license: *(\S+)", readme.read_text("utf-8", "replace"), re.MULTILINE)
+    return replace(checkpoint, card=replace(checkpoint.card, licence=stated[1])) if stated and checkpoint.card else checkpoint
+
+
+def _pickle_error(what: object) -> UsageError:
+    return UsageError(
+        f"{what} is a pickle, which can run code, so it is never opened. Convert it with PyTorch:\n"
+        f"  {CONVERSION}PICKLE {foreign.WEIGHTS}"
+    )

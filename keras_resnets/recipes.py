@@ -1,0 +1,176 @@
+"""How a net is trained. A recipe is a frozen value: vary one with `replace`."""
+
+import dataclasses
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from keras_resnets.architecture import Architecture
+from keras_resnets.errors import UsageError, check_choice, check_count
+
+MAX_EPOCHS = 100_000
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The settings of a training run.
+
+    Attributes:
+        name: What the recipe is called in a run's record.
+        epochs: The length of the run, unless `steps` is set.
+        steps: The length in updates. Giving `epochs` to `train` clears it.
+        batch_size: Images per update, over all devices together.
+        optimizer: `"momentum"` (Caffe's classical form), `"nesterov"` or `"adamw"`.
+        learning_rate: The peak rate.
+        momentum: The decay of the velocity, or of Adam's first moment.
+        weight_decay: For the two SGD forms it is added to the gradient, as in the papers.
+        decay_all: Whether BN's weights and the biases decay too, and not only the kernels.
+        schedule: `"step"` divides the rate by 10 at each of `drops`. `"linear"` takes it down to zero.
+        drops: Fractions of the run.
+        ramp: The fraction of the run over which the rate first rises from zero.
+        warmup_steps: Steps at a tenth of the rate, at most a tenth of the run.
+        label_smoothing: The share of each label that is spread over all classes.
+        balance: Each class is weighted by its size to the power of minus this. 1 makes all count equally.
+        shift: Pad each side by this many pixels of the mean colour, and crop at random.
+        flip: Mirror half of the images.
+        zoom: The range from which the image's shorter side is drawn, as multiples of the crop's.
+        colour_noise: The standard deviation of AlexNet's noise along the colours' principal axes.
+        head_only: The fraction of the run in which only the classifier trains.
+        backbone_rate: The rate of all other layers, as a multiple of the classifier's.
+        freeze_bn: Leave BN's weights and averages as they are.
+        validation: The share of the training images to hold out, if the data has no validation split.
+        views: How the final evaluation sees an image: `"center"`, `"ten_crop"` or `"multi_scale"`.
+    """
+
+    name: str = "custom"
+    epochs: int = 30
+    steps: int | None = None
+    batch_size: int = 128
+    optimizer: str = "momentum"
+    learning_rate: float = 0.1
+    momentum: float = 0.9
+    weight_decay: float = 1e-4
+    decay_all: bool = False
+    schedule: str = "step"
+    drops: tuple[float, ...] = (1 / 2, 3 / 4)
+    ramp: float = 0.0
+    warmup_steps: int = 0
+    label_smoothing: float = 0.0
+    balance: float = 0.0
+    shift: int = 0
+    flip: bool = True
+    zoom: tuple[float, float] | None = None
+    colour_noise: float = 0.0
+    head_only: float = 0.0
+    backbone_rate: float = 1.0
+    freeze_bn: bool = False
+    validation: float = 0.0
+    views: str = "center"
+
+    def __post_init__(self) -> None:
+        check_count("epochs", self.epochs, high=MAX_EPOCHS)
+        check_count("steps", 1 if self.steps is None else self.steps)
+        check_count("batch_size", self.batch_size)
+        check_count("shift", self.shift, low=0)
+        check_choice("optimizer", self.optimizer, ("momentum", "nesterov", "adamw"))
+        check_choice("schedule", self.schedule, ("step", "linear"))
+        check_choice("views", self.views, ("center", "ten_crop", "multi_scale"))
+        for name in ("momentum", "ramp", "label_smoothing", "validation"):
+            if not 0 <= getattr(self, name) < 1:
+                raise UsageError(f"{name} must be at least 0 and below 1, not {getattr(self, name)}.")
+        for name in ("learning_rate", "weight_decay", "backbone_rate", "head_only", "colour_noise"):
+            if not getattr(self, name) >= 0:
+                raise UsageError(f"{name} must be at least 0, not {getattr(self, name)}.")
+        if self.zoom and not 1 <= self.zoom[0] <= self.zoom[1]:
+            raise UsageError(f"zoom must be a range that starts at 1 or more, not {self.zoom}.")
+
+    def replace(self, **changes: Any) -> "Recipe":
+        """The same recipe with other values. New `epochs` take the place of `steps`."""
+        for name in changes:
+            check_choice("recipe setting", name, vars(self))
+        return dataclasses.replace(self, **({"steps": None} if "epochs" in changes else {}) | changes)
+
+    def rate(self, step: int, steps: int) -> float:
+        """The learning rate of update `step`, counted from 0, in a run of `steps`."""
+        if step < min(self.warmup_steps, steps // 10):
+            return self.learning_rate / 10
+        rise = math.ceil(self.ramp * steps)
+        if step < rise:
+            return self.learning_rate * (step + 1) / (rise + 1)
+        if self.schedule == "linear":
+            return self.learning_rate * (steps - step) / (steps - rise)
+        return self.learning_rate / 10 ** sum(step >= max(1, round(drop * steps)) for drop in self.drops)
+
+
+PAPER_CIFAR = Recipe("paper", steps=64_000, shift=4)
+"""Deep Residual Learning, section 4.2."""
+
+PAPER_IMAGENET = Recipe(
+    "paper",
+    epochs=90,
+    batch_size=256,
+    drops=(1 / 3, 2 / 3),
+    zoom=(256 / 224, 480 / 224),
+    colour_noise=0.1,
+    views="ten_crop",
+)
+"""Deep Residual Learning, section 3.4, with the fixed drops of Identity Mappings."""
+
+FAST = Recipe(
+    "fast",
+    optimizer="nesterov",
+    learning_rate=0.4,
+    weight_decay=5e-4,
+    schedule="linear",
+    ramp=0.2,
+    label_smoothing=0.1,
+    shift=2,
+)
+"""One short cycle, tuned for ResNet-20 on a validation split of CIFAR-10."""
+
+FINETUNE = Recipe(
+    "finetune",
+    epochs=12,
+    batch_size=32,
+    optimizer="adamw",
+    learning_rate=3e-3,
+    weight_decay=0.01,
+    schedule="linear",
+    ramp=0.1,
+    label_smoothing=0.1,
+    balance=1.0,
+    zoom=(1.0, 1.3),
+    head_only=0.15,
+    backbone_rate=0.1,
+    freeze_bn=True,
+    validation=0.1,
+)
+"""For pretrained weights: first the head, then the backbone at a lower rate."""
+
+
+def _paper(net: Architecture) -> Recipe:
+    if net.stem == "imagenet":
+        return PAPER_IMAGENET
+    # The first paper warms up from 110 layers on. The second, which has all other variants, always does.
+    in_first_paper = net.placement == "original" and net.shortcut in ("identity", "none")
+    return PAPER_CIFAR.replace(warmup_steps=0 if in_first_paper and net.depth < 110 else 400)
+
+
+def _fast(net: Architecture) -> Recipe:
+    height, width, channels = (side or 32 for side in net.input_shape)
+    # Grey images are mostly digits, letters or scans, whose mirror image means something else.
+    recipe = FAST.replace(flip=channels != 1, shift=min(height, width) // 16)
+    return recipe.replace(shift=0, zoom=(1.0, 1.5)) if net.stem == "imagenet" else recipe
+
+
+def _finetune(net: Architecture) -> Recipe:
+    return FINETUNE.replace(flip=net.input_shape[2] != 1)
+
+
+RECIPES = {"fast": _fast, "paper": _paper, "finetune": _finetune}
+
+
+def get(name: str, net: Architecture) -> Recipe:
+    """The form of the `"fast"`, `"paper"` or `"finetune"` recipe that suits a net."""
+    check_choice("recipe", name, RECIPES)
+    return RECIPES[name](net)

@@ -1,0 +1,116 @@
+"""The step under any tf.distribute strategy."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from keras_resnets.layers import Tensor
+from keras_resnets.training.step import Arrays, Step, Tensors
+
+
+@cache
+def default_strategy() -> tf.distribute.Strategy:
+    """All workers if `TF_CONFIG` names some, and otherwise all local GPUs."""
+    if os.environ.get("TF_CONFIG"):
+        return tf.distribute.MultiWorkerMirroredStrategy()
+    if len(tf.config.list_logical_devices("GPU")) > 1:
+        return tf.distribute.MirroredStrategy()
+    return tf.distribute.get_strategy()
+
+
+class TensorFlowEngine:
+    def __init__(self, strategy: tf.distribute.Strategy | None, xla: bool | None) -> None:
+        self.strategy = strategy or (tf.distribute.get_strategy() if tf.distribute.has_strategy() else default_strategy())
+        self.replicas: int = self.strategy.num_replicas_in_sync
+        numbers = self.strategy.experimental_distribute_values_from_function(lambda c: c.replica_id_in_sync_group)
+        self.local_replicas: Sequence[int] = [int(n) for n in self.strategy.experimental_local_results(numbers)]
+        self.accelerated = bool(tf.config.list_logical_devices("GPU"))
+        # On a CPU, oneDNN's kernels are faster than XLA's.
+        self.xla = self.accelerated if xla is None else xla
+
+    def scan(
+        self, function: Callable[..., tuple[Tensor, Tensor]], x: Tensor, rows: Sequence[Tensor], recompute: bool
+    ) -> tuple[Tensor, Tensor]:
+        count = rows[0].shape[0]
+        # Only the weights need a gradient. Read from a TensorArray, a row's gradient is a row and not a matrix.
+        weights = tf.TensorArray(rows[0].dtype, count).unstack(rows[0])
+
+        def body(i: Tensor, x: Tensor, ys: tf.TensorArray) -> tuple[Tensor, Tensor, tf.TensorArray]:
+            others = [tf.stop_gradient(matrix)[i] for matrix in rows[1:]]
+
+            def unit(x: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+                return function(x, weights, *others)
+
+            x, y = (tf.recompute_grad(unit) if recompute else unit)(x, weights.read(i))
+            return i + 1, x, ys.write(i, tf.stop_gradient(y))
+
+        start = (0, x, tf.TensorArray(tf.float32, count))
+        _, x, ys = tf.while_loop(lambda i, *_: i < count, body, start, parallel_iterations=1, maximum_iterations=count)
+        return x, tf.stop_gradient(ys.stack())
+
+    def start(self, step: Step, state: Arrays) -> None:
+        # Each replica keeps a copy and applies the same sums to it, so the copies stay equal unaided.
+        copies = {
+            "trainable": False,
+            "synchronization": tf.VariableSynchronization.ON_READ,
+            "aggregation": tf.VariableAggregation.ONLY_FIRST_REPLICA,
+        }
+        with self.strategy.scope():
+            variables = self._variables = {name: tf.Variable(value, **copies) for name, value in state.items()}
+        strategy = self.strategy
+        self.gradients, update, score = (
+            tf.function(function, jit_compile=True, autograph=False) if self.xla else function
+            for function in (step.gradients, step.update, step.score)
+        )
+        gradients = self.gradients
+
+        def values() -> Tensors:
+            return {name: tf.convert_to_tensor(variable) for name, variable in variables.items()}
+
+        def train_replica(batch: Tensors, rate: Tensor, head_only: bool) -> None:
+            state = values()
+            summed = tf.distribute.get_replica_context().all_reduce("SUM", gradients(state, batch, head_only))
+            for name, value in update(state, summed, rate, head_only).items():
+                variables[name].assign(value)
+
+        def score_all(batch: Tensors) -> Tensor:
+            return strategy.reduce("SUM", strategy.run(lambda shard: score(values(), shard), (batch,)), axis=None)
+
+        self._train = tf.function(lambda *arguments: strategy.run(train_replica, arguments), autograph=False)
+        self._score = tf.function(score_all, autograph=False)
+
+    def train(self, shards: Sequence[Arrays], rate: float, head_only: bool) -> None:
+        with _explaining_failures():
+            self._train(self._distribute(shards), np.float32(rate), head_only)
+
+    def score(self, shards: Sequence[Arrays]) -> np.ndarray:
+        with _explaining_failures():
+            return self._score(self._distribute(shards)).numpy()
+
+    def read(self, name: str) -> np.ndarray:
+        return np.array(self.strategy.experimental_local_results(self._variables[name])[0])
+
+    def write(self, name: str, value: np.ndarray) -> None:
+        for copy in self.strategy.experimental_local_results(self._variables[name]):
+            copy.assign(value)
+
+    def _distribute(self, shards: Sequence[Arrays]) -> Any:
+        by_replica = dict(zip(self.local_replicas, shards, strict=True))
+        return self.strategy.experimental_distribute_values_from_function(
+            lambda context: {k: tf.constant(v) for k, v in by_replica[context.replica_id_in_sync_group].items()}
+        )
+
+
+@contextmanager
+def _explaining_failures() -> Iterator[None]:
+    try:
+        yield
+    except tf.errors.ResourceExhaustedError as error:
+        raise MemoryError("The device ran out of memory. Use a smaller batch or image size.") from error
+    except (tf.errors.UnavailableError, tf.errors.AbortedError) as error:
+        raise ConnectionError("Another worker has stopped. Start all workers again to continue the run.") from error

@@ -1,0 +1,125 @@
+"""What a run leaves unsaid comes from its data: the model, its shape and head, the recipe and the splits."""
+
+import hashlib
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from keras_resnets import recipes
+from keras_resnets.architecture import MAX_IMAGE_SIZE, Architecture, parse_name
+from keras_resnets.builders import build
+from keras_resnets.data import Data
+from keras_resnets.errors import UsageError, check_count, some
+from keras_resnets.loading import load_model
+from keras_resnets.model import Card, ResNet
+from keras_resnets.pretrained import checkpoint_of, find_checkpoint
+from keras_resnets.recipes import Recipe
+
+SMALL_IMAGE = 64  # up to here, the CIFAR nets and stem suit
+TEST_SHARE = 0.2
+
+
+def check_classes(data: Data) -> None:
+    present = np.unique(data.split("train").labels)
+    if len(present) < 2:
+        raise UsageError(f"Training needs at least two classes, and {data.name} has only {data.classes[present[0]]!r}.")
+    held_out = np.concatenate([split.labels for split in data.splits.values()])
+    if data.named and len(unseen := np.setdiff1d(held_out, present)):
+        raise UsageError(f"These classes have no training images: {some(data.classes[label] for label in unseen)}.")
+
+
+def choose_splits(data: Data, recipe: Recipe) -> Data:
+    """Every run has images that it never trains on."""
+    if recipe.validation and "val" not in data.splits:
+        return data.hold_out("val", recipe.validation)
+    return data if len(data.splits) > 1 else data.hold_out("test", TEST_SHARE)
+
+
+def choose_recipe(recipe: Recipe | str | None, model: ResNet, **changes: Any) -> Recipe:
+    if recipe == "finetune" and not model.is_trained:
+        raise UsageError("The finetune recipe needs a trained model to start from, such as --weights imagenet.")
+    if not isinstance(recipe, Recipe):
+        name = recipe or ("finetune" if model.is_trained else "fast")
+        size = (*model.transform.size, model.architecture.input_shape[2])
+        recipe = recipes.get(name, replace(model.architecture, input_shape=size))
+    return recipe.replace(**{name: value for name, value in changes.items() if value is not None})
+
+
+def choose_model(model: Any, weights: Any, data: Data, image_size: int | None) -> ResNet:
+    """A model that fits the data. It is the caller's own if that fits as it is."""
+    if image_size is not None:
+        check_count("image_size", image_size, high=MAX_IMAGE_SIZE)
+    options = model if isinstance(model, dict) else parse_name(model) if isinstance(model, str) else None
+    if weights is None and (model is None or options):
+        result = _new_model(options, data, image_size)
+    else:
+        if model is None:
+            model = "resnet18" if weights == "imagenet" else None
+        start = load_model(model, weights) if model else build(**_described(weights))
+        result = _refit(start, data, image_size)
+    result.class_names = data.classes
+    return result
+
+
+def fit_to_data(options: dict[str, Any] | None, data: Data, image_size: int | None = None) -> dict[str, Any]:
+    """The builder's keywords for a new net on this data. The caller's own come first."""
+    common, shorter_side, channels = data.image_shape()
+    if image_size is None and common and max(common) <= 256:
+        size = common
+    else:
+        size = (image_size or min(shorter_side, 224),) * 2
+    small = max(size) <= SMALL_IMAGE
+    fitted = {"input_shape": (*size, channels), "classes": len(data.classes)} | ({"stem": "cifar"} if small else {})
+    return fitted | (options or {"depth": 20 if small else 18})
+
+
+def _new_model(options: dict[str, Any] | None, data: Data, image_size: int | None) -> ResNet:
+    model = build(**fit_to_data(options, data, image_size))
+    _check_head(model.architecture, data)
+    if data.image_shape()[0] == model.transform.size:
+        model.adopt(Card(replace(model.transform, crop_fraction=1.0)))
+    return model
+
+
+def _described(weights: Any) -> dict[str, Any]:
+    if not (options := find_checkpoint(weights).options):
+        raise UsageError(f"{weights} holds only tensors. Name its architecture too, as in --model resnet18.")
+    return options | {"weights": weights}
+
+
+def _refit(model: ResNet, data: Data, image_size: int | None) -> ResNet:
+    """The model itself, or a copy with the data's channels, a new size or a fresh head."""
+    net = model.architecture
+    if not net.include_preprocessing:
+        raise UsageError("train feeds pixels from 0 to 255, so it needs a model with include_preprocessing=True.")
+    if not model.is_trained:
+        _check_head(net, data)
+    channels = data.image_shape()[2]
+    shape = (
+        *((image_size,) * 2 if image_size else net.input_shape[:2]),
+        net.input_shape[2] if {channels, net.input_shape[2]} == {1, 3} else channels,
+    )
+    same_classes = model.card.class_names == data.classes or not (model.is_trained and (model.class_names or data.named))
+    keeps_head = net.include_top and net.classes == len(data.classes) and same_classes
+    if keeps_head and shape == net.input_shape:
+        return model
+    copy = ResNet(replace(net, input_shape=shape, classes=len(data.classes), include_top=True), prefix=model.prefix)
+    checkpoint_of(model).load_into(copy, keep_head=keeps_head)
+    return copy
+
+
+def _check_head(net: Architecture, data: Data) -> None:
+    if not net.include_top or net.classes != len(data.classes):
+        raise UsageError(f"{data.name} needs a model with include_top=True and classes={len(data.classes)}.")
+
+
+def starting_point(model: ResNet) -> str:
+    """Tells apart runs that begin from different trained weights."""
+    if not model.is_trained:
+        return "random"
+    digest = hashlib.sha256()
+    for layer in model.chain.layers:
+        for weight in layer.weights if layer is not model.chain.classifier else ():
+            digest.update(weight.numpy().tobytes())
+    return digest.hexdigest()[:16]

@@ -1,0 +1,114 @@
+"""The training step, as pure functions of a state and a batch.
+
+An engine runs `gradients` on each replica, sums the results over the replicas, and gives the sum to `update`.
+Only the sum crosses devices, so each of the two can be compiled by XLA.
+"""
+
+import numpy as np
+from keras import ops
+
+from keras_resnets import backend
+from keras_resnets.layers import Tensor
+from keras_resnets.recipes import Recipe
+from keras_resnets.training.augment import shift_and_flip
+from keras_resnets.training.flat import FlatNet, Vectors
+from keras_resnets.training.optimizers import OPTIMIZERS, Update
+
+Tensors = dict[str, Tensor]
+Arrays = dict[str, np.ndarray]
+
+# Small gradients vanish in float16, so the loss is scaled up: by half as much after an overflow, and by
+# twice as much after this many steps without one.
+_FIRST_LOSS_SCALE, _LOSS_SCALE_PATIENCE = 2.0**15, 2000
+
+
+class Step:
+    def __init__(self, net: FlatNet, recipe: Recipe, replicas: int, scales_loss: bool) -> None:
+        self.net, self.recipe = net, recipe
+        self.replicas, self.scales_loss = replicas, scales_loss
+        self.optimizer = OPTIMIZERS[recipe.optimizer]
+
+    def first_state(self) -> Arrays:
+        """All that a checkpoint holds of a run that has not begun."""
+        weights = self.net.pack("weights")
+        return {
+            "weights": weights,
+            "averages": self.net.pack("averages"),
+            **{slot: np.zeros_like(weights) for slot in self.optimizer.slots},
+            "step": np.zeros((), np.int64),
+            "totals": np.zeros(3, np.float32),  # the epoch's loss, correct answers and images so far
+            "loss_scale": np.array([_FIRST_LOSS_SCALE, 0], np.float32),  # and the steps since it changed
+        }
+
+    def constants(self) -> Arrays:
+        """The part of the state that follows from the recipe."""
+        recipe = self.recipe
+        decay = self.net.pack("weights", lambda v: recipe.weight_decay * (recipe.decay_all or v.name == "kernel"))
+        return {"decay": decay, "stop": np.zeros((), np.float32)}
+
+    def gradients(self, state: Tensors, batch: Tensors, head_only: bool) -> Tensors:
+        """One replica's share of the gradient, of the change in BN's averages, and of the totals."""
+        images = ops.cast(batch["images"], "float32")
+        if self.recipe.shift or self.recipe.flip:
+            images = shift_and_flip(images, batch["shifts"], batch["flips"], batch["fill"])
+        if self.recipe.colour_noise:
+            images += batch["tints"][:, None, None, :]
+        scale = state["loss_scale"][0] if self.scales_loss else 1.0
+
+        def objective(weights: Tensor) -> tuple[Tensor, tuple[Tensor, Tensor]]:
+            values = Vectors(weights, state["averages"], self.net.seeds(batch["seed"]))
+            logits, averages = self.net(values, images, training=True, head_only=head_only)
+            losses, totals = _losses(logits, batch["labels"], self.recipe.label_smoothing)
+            return scale * ops.sum(losses * batch["shares"]), (averages, totals)
+
+        gradient, (averages, totals) = backend.gradient(objective, state["weights"])
+        return {
+            "gradient": gradient / scale if self.scales_loss else gradient,
+            "drift": (averages - state["averages"]) / self.replicas,
+            "totals": totals,
+            "stop": batch["stop"],
+        }
+
+    def update(self, state: Tensors, summed: Tensors, rate: Tensor, head_only: bool) -> Tensors:
+        """The entries of the state that change."""
+        weights, count = state["weights"], ops.cast(state["step"] + 1, "float32")
+        update = Update(summed["gradient"], state["decay"] * weights, rate, self.recipe.momentum, count)
+        change, slots = self.optimizer.rule(update, state)
+        backbone_rate = 0.0 if head_only else self.recipe.backbone_rate
+        if backbone_rate != 1:
+            backbone = weights.shape[0] - self.net.classifier_size
+            change = ops.concatenate([change[:backbone] * backbone_rate, change[backbone:]])
+        new = {"weights": weights + change, **slots}
+        if self.scales_loss:
+            finite = ops.isfinite(ops.sum(summed["gradient"]))
+            new = {name: ops.where(finite, value, state[name]) for name, value in new.items()}
+            new["loss_scale"] = _next_loss_scale(state["loss_scale"], finite)
+        return new | {
+            "averages": state["averages"] + summed["drift"],
+            "step": state["step"] + 1,
+            "totals": state["totals"] + summed["totals"],
+            "stop": summed["stop"],
+        }
+
+    def score(self, state: Tensors, batch: Tensors) -> Tensor:
+        """The totals of a batch in inference mode."""
+        values = Vectors(state["weights"], state["averages"], self.net.seeds(0))
+        logits, _ = self.net(values, ops.cast(batch["images"], "float32"), training=False)
+        return _losses(logits, batch["labels"])[1]
+
+
+def _losses(logits: Tensor, labels: Tensor, smoothing: float = 0.0) -> tuple[Tensor, Tensor]:
+    """Each image's loss, and the totals of the plain cross-entropy. A label of -1 marks padding."""
+    log_probabilities = ops.log_softmax(logits)
+    targets = ops.cast(labels[:, None] == ops.arange(logits.shape[1], dtype="int32")[None, :], "float32")
+    plain = -ops.sum(targets * log_probabilities, axis=1)
+    correct = ops.cast(ops.argmax(logits, axis=1), "int32") == labels
+    totals = ops.stack([ops.sum(plain), ops.sum(ops.cast(correct, "float32")), ops.sum(targets)])
+    return (1 - smoothing) * plain - smoothing * ops.mean(log_probabilities, axis=1), totals
+
+
+def _next_loss_scale(current: Tensor, finite: Tensor) -> Tensor:
+    scale, steps = current[0], current[1] + 1
+    grows = steps >= _LOSS_SCALE_PATIENCE
+    scale = ops.where(finite, ops.where(grows, scale * 2, scale), ops.maximum(scale / 2, 1.0))
+    return ops.stack([scale, ops.where(finite & ~grows, steps, 0.0)])

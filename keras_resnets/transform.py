@@ -1,0 +1,64 @@
+"""How an image of any size becomes a model's input."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from keras_resnets.errors import UsageError, check_choice
+
+INTERPOLATIONS = {mode.name.lower(): mode for mode in Image.Resampling}
+
+
+@dataclass(frozen=True)
+class Transform:
+    """The evaluation transform: resize, keeping the proportions, and take the centre.
+
+    Attributes:
+        size: The height and width of the result.
+        crop_fraction: The image is first resized so that it just covers `size / crop_fraction`.
+        interpolation: A Pillow filter, which antialiases when it shrinks.
+    """
+
+    size: tuple[int, int]
+    crop_fraction: float = 1.0
+    interpolation: str = "bicubic"
+
+    def __post_init__(self) -> None:
+        check_choice("interpolation", self.interpolation, INTERPOLATIONS)
+        if not 0 < self.crop_fraction <= 1:
+            raise UsageError(f"crop_fraction must be above 0 and at most 1, not {self.crop_fraction}.")
+
+    def __call__(self, image: np.ndarray) -> np.ndarray:
+        """Transform one image of shape (height, width, channels) and type uint8."""
+        zoom = 1 / self.crop_fraction
+        height, width = self.covering(image, zoom)
+        top, left = round((height - self.size[0]) / 2), round((width - self.size[1]) / 2)
+        if height * width > 64 * self.size[0] * self.size[1]:  # a thin strip: enlarge only what is kept
+            return self.crop(image, zoom, (0.5, 0.5))
+        return self.resize(image, (height, width))[top : top + self.size[0], left : left + self.size[1]]
+
+    def covering(self, image: np.ndarray, zoom: float) -> tuple[int, int]:
+        """The smallest size in the image's proportions that covers `zoom * size`, rounded as timm does."""
+        height, width = image.shape[:2]
+        tall, wide = (int(side * zoom + 1e-6) for side in self.size)
+        if height * wide >= width * tall:
+            return wide * height // width, wide
+        return tall, tall * width // height
+
+    def crop(self, image: np.ndarray, zoom: float, position: tuple[float, float]) -> np.ndarray:
+        """The crop of the zoomed image at a position from (0, 0), the top left, to (1, 1)."""
+        height, width = image.shape[:2]
+        scale = min(height / self.size[0], width / self.size[1]) / zoom
+        tall, wide = min(self.size[0] * scale, height), min(self.size[1] * scale, width)
+        top, left = (height - tall) * position[0], (width - wide) * position[1]
+        return self.resize(image, self.size, (left, top, min(left + wide, width), min(top + tall, height)))
+
+    def resize(self, image: np.ndarray, size: tuple[int, int], box: Any = None) -> np.ndarray:
+        if box is None and image.shape[:2] == size:
+            return image
+        # Pillow would read a second or fourth channel as transparency, so only RGB goes in one piece.
+        planes = [image] if image.shape[2] == 3 else np.moveaxis(image, 2, 0)
+        how = INTERPOLATIONS[self.interpolation]
+        return np.dstack([np.asarray(Image.fromarray(plane).resize(size[::-1], how, box)) for plane in planes])
