@@ -210,6 +210,10 @@ class Architecture:
         fits = [kind for kind, options in KINDS.items() if options.items() <= vars(self).items()]
         return f"{fits[-1]}{self.depth}"
 
+    def keywords(self) -> dict[str, Any]:
+        """What `expand` takes to make this architecture."""
+        return {"depth": self.depth} | {key: value for key, value in vars(self).items() if key != "stages"}
+
     def to_json(self) -> dict[str, Any]:
         return {key: list(value) if isinstance(value, tuple) else value for key, value in asdict(self).items()}
 

@@ -1,7 +1,8 @@
 """`evaluate`: how well a model does on labelled images."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -81,6 +82,7 @@ def evaluate(
     split: str | None = None,
     views: str = "center",
     precision: str = "float32",
+    confusion: PathLike | None = None,
 ) -> Evaluation:
     """Score a model on labelled images. Labels are matched with the model's classes by name.
 
@@ -91,8 +93,11 @@ def evaluate(
         split: By default the test split, or else the validation split, or else all the images.
         views: `"center"` is the model's own transform. `"ten_crop"` and `"multi_scale"` are the paper's.
         precision: `"float32"`, or as for `train`.
+        confusion: A `.png`, `.svg` or `.pdf` file to draw the confusion matrix into.
     """
     check_choice("views", views, ("center", *VIEWS))
+    if confusion:
+        check_choice("picture format", Path(confusion).suffix.lower(), (".png", ".svg", ".pdf", ".jpg"))
     model, data = load_trained(model, weights), load_data(data)
     if split is None and list(data.splits) == ["train"]:
         note(f"{data.name} has no test or validation split, so all its images are scored, trained on or not.")
@@ -102,7 +107,10 @@ def evaluate(
         labels, done = scored.labels[done : done + len(probabilities)], done + len(probabilities)
         guesses.append(np.argsort(-probabilities, axis=1, kind="stable")[:, :5].copy())
         truths.append(probabilities[np.arange(len(labels)), labels])
-    return _summary(scored.labels, np.concatenate(guesses), np.concatenate(truths), output_names(model))
+    result = _summary(scored.labels, np.concatenate(guesses), np.concatenate(truths), output_names(model))
+    if confusion:
+        figures.save(result.plot(), Path(confusion))
+    return result
 
 
 def class_probabilities(model: ResNet, sources: Any, views: str, precision: str) -> Iterator[np.ndarray]:

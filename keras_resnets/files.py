@@ -38,7 +38,10 @@ def write_json(path: Path, value: Any) -> None:
 
 def write_csv(path: Path, rows: Sequence[Mapping[str, Any]], encoding: str = "utf-8") -> None:
     columns = list(dict.fromkeys(column for row in rows for column in row))
-    with replacing(path) as partial, partial.open("w", newline="", encoding=encoding, errors="replace") as file:
+    with (
+        replacing(path) as partial,
+        partial.open("w", newline="", encoding=encoding, errors="replace") as file,
+    ):
         writer = csv.DictWriter(file, columns)
         writer.writeheader()
         writer.writerows({column: _cell(value) for column, value in row.items()} for row in rows)

@@ -37,7 +37,9 @@ def _fold_path(path: Path, policy: str) -> Path:
             continue
         if isinstance(step, Normalize):
             mean, std = step.get_weights()
-            result.append(keras.layers.Rescaling((1 / std).tolist(), (-mean / std).tolist(), name=step.name, dtype="float32"))
+            result.append(
+                keras.layers.Rescaling((1 / std).tolist(), (-mean / std).tolist(), name=step.name, dtype="float32")
+            )
         elif result and isinstance(result[-1], keras.layers.Conv2D) and (affine := _affine(step)):
             result[-1] = _absorb(result[-1], *affine, policy)
         else:

@@ -72,7 +72,7 @@ class Recipe:
         check_count("steps", 1 if self.steps is None else self.steps)
         check_count("batch_size", self.batch_size)
         check_count("shift", self.shift, low=0)
-        check_choice("optimizer", self.optimizer, ("momentum", "nesterov", "adamw"))
+        check_choice("optimizer", self.optimizer, ("momentum", "nesterov", "adamw", "muon"))
         check_choice("schedule", self.schedule, ("step", "linear"))
         check_choice("views", self.views, ("center", "ten_crop", "multi_scale"))
         for name in ("momentum", "ramp", "label_smoothing", "validation"):

@@ -72,7 +72,7 @@ def as_pixels(image: np.ndarray, scale: int) -> np.ndarray:
 
 def labelled(name: str, pairs: Mapping[str, tuple[Sequence[Source], Any]], classes: Any = None) -> Data:
     """Data from the images and labels of each split. Labels are numbers, one-hot rows or names."""
-    labels = {split: _flat_labels(np.asarray(y), len(images)) for split, (images, y) in pairs.items()}
+    labels = {split: flat_labels(np.asarray(y), len(images)) for split, (images, y) in pairs.items()}
     everything = np.concatenate(list(labels.values()))
     if everything.dtype.kind == "U":
         classes = np.unique(everything)
@@ -84,7 +84,7 @@ def labelled(name: str, pairs: Mapping[str, tuple[Sequence[Source], Any]], class
     return Data(name, splits, tuple(names.astype(str).tolist()), named=classes is not None)
 
 
-def _flat_labels(labels: np.ndarray, count: int) -> np.ndarray:
+def flat_labels(labels: np.ndarray, count: int) -> np.ndarray:
     if labels.ndim not in (1, 2) or len(labels) != count:
         raise UsageError(f"There are {count} images, but labels of shape {labels.shape}.")
     if labels.ndim == 2 and labels.shape[1] > 1:

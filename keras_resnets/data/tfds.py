@@ -24,7 +24,10 @@ def read_tfds(name: str) -> Data:
         numbers = range(builder.info.splits[split].num_examples)
         labels = np.array([records.feature(n, label_key).int64_list.value[0] for n in track(numbers, "Indexing")])
         if (labels >= 0).any():  # a test split whose labels are secret has -1 throughout
-            pairs[SPLIT_NAMES[split]] = [Record(records, n) for n in numbers if labels[n] >= 0], labels[labels >= 0]
+            pairs[SPLIT_NAMES[split]] = (
+                [Record(records, n) for n in numbers if labels[n] >= 0],
+                labels[labels >= 0],
+            )
     if not pairs:
         raise UsageError(f"{name} has no labelled train, validation or test split, only {some(builder.info.splits)}.")
     return labelled(builder.name, pairs, builder.info.features[label_key].names)

@@ -15,11 +15,13 @@ from keras_resnets.pretrained.naming import Namer
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """Attributes:
-    tensors: In Keras' layout, under their source's names.
-    name: From a layer's role and a variable's name to the name of its tensor.
-    trained_with: The fields of `Architecture` that the shapes cannot show, and a model must share.
-    options: The builder's keywords for the source's own net, if it describes one.
+    """Trained weights, wherever they came from.
+
+    Attributes:
+        tensors: In Keras' layout, under their source's names.
+        name: From a layer's role and a variable's name to the name of its tensor.
+        trained_with: The fields of `Architecture` that the shapes cannot show, and a model must share.
+        options: The builder's keywords for the source's own net, if it describes one.
     """
 
     source: str
@@ -112,6 +114,5 @@ def checkpoint_of(model: ResNet, source: str = "The model") -> Checkpoint:
         for layer in model.layers
         for weight in (layer.weights if layer is not model.normalization else ())
     }
-    options = {"depth": net.depth} | {key: value for key, value in vars(net).items() if key != "stages"}
     statistics = [weight / 255 for weight in model.normalization.get_weights()] if model.normalization else []
-    return Checkpoint(source, tensors, name, unseen_fields(net), options, model.card, *statistics)
+    return Checkpoint(source, tensors, name, unseen_fields(net), net.keywords(), model.card, *statistics)

@@ -50,9 +50,13 @@ def _timm(checkpoint: Checkpoint, config: dict[str, Any]) -> Checkpoint:
     name, settings = config["architecture"], config.get("pretrained_cfg", config)
     changed = config.get("model_args", {}).keys() - {"num_classes", "in_chans", "drop_rate", "drop_path_rate"}
     if changed or not re.fullmatch(r"resnet(v2_)?(18|34|50|101|152|200)", name):
-        raise UsageError(f"{checkpoint.source} is a {name} {sorted(changed) or ''}, which is not a net of the ResNet papers.")
+        raise UsageError(
+            f"{checkpoint.source} is a {name} {sorted(changed) or ''}, which is not a net of the ResNet papers."
+        )
     if settings.get("crop_mode", "center") != "center":
-        raise UsageError(f"{checkpoint.source} needs crop_mode {settings['crop_mode']!r}, and only center is supported.")
+        raise UsageError(
+            f"{checkpoint.source} needs crop_mode {settings['crop_mode']!r}, and only center is supported."
+        )
     transform = Transform(tuple(settings["input_size"][1:]), settings["crop_pct"], settings["interpolation"])
     # timm lists no names for its own ImageNet classes.
     is_imagenet = checkpoint.classes == settings.get("num_classes") == 1000

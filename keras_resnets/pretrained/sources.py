@@ -5,6 +5,7 @@ import re
 import zipfile
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import h5py
 import keras
@@ -19,7 +20,7 @@ from keras_resnets.pretrained.checkpoint import Checkpoint, checkpoint_of
 
 PICKLES = (".pt", ".pth", ".th", ".bin", ".ckpt", ".pkl", ".tar")
 CONVERSION = (
-    'python -c "import sys, torch, safetensors.torch as st; d = torch.load(sys.argv[1], \'cpu\', weights_only=True); '
+    "python -c \"import sys, torch, safetensors.torch as st; d = torch.load(sys.argv[1], 'cpu', weights_only=True); "
     "st.save_file({k: v.contiguous() for k, v in d.get('state_dict', d).items()}, sys.argv[2])\" "
 )
 
@@ -60,9 +61,19 @@ def load_saved(path: Path) -> ResNet | None:
         raise UsageError(f"{path} is damaged, or is not a model saved by keras-resnets: {error}") from error
 
 
-def _load_keras(path: Path) -> ResNet:
+def is_ours(path: Path) -> bool:
+    """Whether a file is a `.keras` archive that holds one of our models."""
+    name = keras.saving.get_registered_name(ResNet)
+    return zipfile.is_zipfile(path) and path.suffix == ".keras" and name in json.dumps(_config(path))
+
+
+def _config(path: Path) -> dict[str, Any]:
     with zipfile.ZipFile(path) as archive:
-        config = json.loads(archive.read("config.json"))
+        return json.loads(archive.read("config.json"))
+
+
+def _load_keras(path: Path) -> ResNet:
+    config = _config(path)
     if config.get("registered_name") != keras.saving.get_registered_name(ResNet):
         raise UsageError(f"{path} is an ordinary Keras model, such as an export. Open it with keras.saving.load_model.")
     read_description(config["config"])  # Keras would bury the message for a newer format
@@ -125,7 +136,11 @@ def _from_folder(folder: Path, source: str) -> Checkpoint:
         raise UsageError(f"{folder} holds no model: neither model.keras, nor {foreign.WEIGHTS} with {foreign.CONFIG}.")
     checkpoint, readme = foreign.read_repository(folder, source), folder / "README.md"
     stated = readme.exists() and re.search(r"^license: *(\S+)", readme.read_text("utf-8", "replace"), re.MULTILINE)
-    return replace(checkpoint, card=replace(checkpoint.card, licence=stated[1])) if stated and checkpoint.card else checkpoint
+    return (
+        replace(checkpoint, card=replace(checkpoint.card, licence=stated[1]))
+        if stated and checkpoint.card
+        else checkpoint
+    )
 
 
 def _pickle_error(what: object) -> UsageError:

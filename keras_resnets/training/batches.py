@@ -29,7 +29,11 @@ class Colours(NamedTuple):
         count, total, products = 0, np.zeros(1), np.zeros(1)
         for image in ahead(images.__getitem__, range(0, len(images), math.ceil(len(images) / 2000)), images.threads):
             pixels = image.reshape(-1, image.shape[2])[:: 1 + image.shape[0] * image.shape[1] // 4096] / 255
-            count, total, products = count + len(pixels), total + pixels.sum(axis=0), products + pixels.T @ pixels
+            count, total, products = (
+                count + len(pixels),
+                total + pixels.sum(axis=0),
+                products + pixels.T @ pixels,
+            )
         return cls(total / count, products / count - np.outer(total, total) / count**2)
 
     @property
@@ -62,7 +66,12 @@ class TrainingBatches:
         sharding: Sharding,
         seed: int,
     ) -> None:
-        self.images, self.labels, self.recipe, self.transform = images, labels.astype(np.int32), recipe, transform
+        self.images, self.labels, self.recipe, self.transform = (
+            images,
+            labels.astype(np.int32),
+            recipe,
+            transform,
+        )
         self.sharding, self.seed = sharding, seed
         self.colours = Colours.of(images)
         self.per_epoch = math.ceil(len(labels) / sharding.batch_size)
@@ -113,7 +122,10 @@ def evaluation_batches(images: Decoded, labels: np.ndarray, sharding: Sharding) 
         numbers = np.arange(start, start + sharding.batch_size)
         padded = np.where(numbers < len(labels), labels.take(numbers, mode="clip"), -1).astype(np.int32)
         return [
-            {"images": np.stack([images[min(n, len(labels) - 1)] for n in numbers[rows]]), "labels": padded[rows]}
+            {
+                "images": np.stack([images[min(n, len(labels) - 1)] for n in numbers[rows]]),
+                "labels": padded[rows],
+            }
             for rows in sharding.rows()
         ]
 

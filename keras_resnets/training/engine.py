@@ -18,7 +18,11 @@ class Engine(Protocol):
     xla: bool
 
     def scan(
-        self, function: Callable[..., tuple[Tensor, Tensor]], x: Tensor, rows: Sequence[Tensor], recompute: bool
+        self,
+        function: Callable[..., tuple[Tensor, Tensor]],
+        x: Tensor,
+        rows: Sequence[Tensor],
+        recompute: bool,
     ) -> tuple[Tensor, Tensor]:
         """Repeat `x, y = function(x, *row)` for each row. Gives the last x and all y, which has no gradient."""
 

@@ -1,7 +1,6 @@
 """The step on one JAX device."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import jax
 import numpy as np
@@ -19,7 +18,11 @@ class JaxEngine:
         self.accelerated = jax.default_backend() != "cpu"
 
     def scan(
-        self, function: Callable[..., tuple[Tensor, Tensor]], x: Tensor, rows: Sequence[Tensor], recompute: bool
+        self,
+        function: Callable[..., tuple[Tensor, Tensor]],
+        x: Tensor,
+        rows: Sequence[Tensor],
+        recompute: bool,
     ) -> tuple[Tensor, Tensor]:
         body = jax.checkpoint(function) if recompute else function
         return jax.lax.scan(lambda x, row: body(x, *row), x, rows)

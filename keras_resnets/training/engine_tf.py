@@ -25,7 +25,9 @@ def default_strategy() -> tf.distribute.Strategy:
 
 class TensorFlowEngine:
     def __init__(self, strategy: tf.distribute.Strategy | None, xla: bool | None) -> None:
-        self.strategy = strategy or (tf.distribute.get_strategy() if tf.distribute.has_strategy() else default_strategy())
+        self.strategy = strategy or (
+            tf.distribute.get_strategy() if tf.distribute.has_strategy() else default_strategy()
+        )
         self.replicas: int = self.strategy.num_replicas_in_sync
         numbers = self.strategy.experimental_distribute_values_from_function(lambda c: c.replica_id_in_sync_group)
         self.local_replicas: Sequence[int] = [int(n) for n in self.strategy.experimental_local_results(numbers)]
@@ -34,7 +36,11 @@ class TensorFlowEngine:
         self.xla = self.accelerated if xla is None else xla
 
     def scan(
-        self, function: Callable[..., tuple[Tensor, Tensor]], x: Tensor, rows: Sequence[Tensor], recompute: bool
+        self,
+        function: Callable[..., tuple[Tensor, Tensor]],
+        x: Tensor,
+        rows: Sequence[Tensor],
+        recompute: bool,
     ) -> tuple[Tensor, Tensor]:
         count = rows[0].shape[0]
         # Only the weights need a gradient. Read from a TensorArray, a row's gradient is a row and not a matrix.

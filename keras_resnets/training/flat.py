@@ -101,7 +101,9 @@ class FlatNet:
         for variable, piece in zip(variables, pieces, strict=True):
             variable.assign(piece.reshape(variable.shape))
 
-    def __call__(self, values: Vectors, images: Tensor, training: bool, head_only: bool = False) -> tuple[Tensor, Tensor]:
+    def __call__(
+        self, values: Vectors, images: Tensor, training: bool, head_only: bool = False
+    ) -> tuple[Tensor, Tensor]:
         """The logits, and the new averages."""
         chain = self.chain
         sizes = zip(*([_size(group) for group in block] for block in self._blocks), strict=True)
@@ -134,7 +136,9 @@ class FlatNet:
 
         if len(units) == 1 or not self.scan:
             return one(x, values.weights, values.averages, values.seeds, units[0].number)
-        rows = [ops.reshape(vector, (len(units), _size(group))) for vector, group in zip(values, variables, strict=True)]
+        rows = [
+            ops.reshape(vector, (len(units), _size(group))) for vector, group in zip(values, variables, strict=True)
+        ]
         numbers = ops.convert_to_tensor([unit.number for unit in units])
         x, averages = self.scan(one, x, (*rows, numbers), recompute=training and self.recomputes)
         return x, ops.reshape(averages, (-1,))

@@ -97,7 +97,10 @@ class RunFolder:
     def save_model(self, model: ResNet) -> None:
         if not self.path:
             return
-        with overriding(model.chain.layers, dtype_policy="float32"), files.replacing(self.path / MODEL) as partial:
+        with (
+            overriding(model.chain.layers, dtype_policy="float32"),
+            files.replacing(self.path / MODEL) as partial,
+        ):
             model.save(partial)
 
 

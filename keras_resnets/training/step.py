@@ -72,7 +72,8 @@ class Step:
     def update(self, state: Tensors, summed: Tensors, rate: Tensor, head_only: bool) -> Tensors:
         """The entries of the state that change."""
         weights, count = state["weights"], ops.cast(state["step"] + 1, "float32")
-        update = Update(summed["gradient"], state["decay"] * weights, rate, self.recipe.momentum, count)
+        shapes = [tuple(variable.shape) for variable in self.net.variables.weights]
+        update = Update(summed["gradient"], state["decay"] * weights, rate, self.recipe.momentum, count, shapes)
         change, slots = self.optimizer.rule(update, state)
         backbone_rate = 0.0 if head_only else self.recipe.backbone_rate
         if backbone_rate != 1:

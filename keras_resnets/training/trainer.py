@@ -106,7 +106,13 @@ def _opening(path: Path | None, settings: dict[str, Any]) -> Iterator[RunFolder]
 
 
 def _train_into(
-    folder: RunFolder, engine: Engine, model: ResNet, data: Data, recipe: Recipe, policy: str, settings: dict[str, Any]
+    folder: RunFolder,
+    engine: Engine,
+    model: ResNet,
+    data: Data,
+    recipe: Recipe,
+    policy: str,
+    settings: dict[str, Any],
 ) -> None:
     channels = model.architecture.input_shape[2]
     centre = centre_reader(model.transform, channels)
@@ -129,7 +135,12 @@ def _train_into(
         if not was_finished:
             note(f"Training {model.architecture.name} on {data.name} by the {recipe.name} recipe, in {policy}.")
             what = {"model": model.architecture.name, "data": data.name, "classes": data.classes}
-            how = {"precision": policy, "xla": engine.xla, "replicas": engine.replicas, "batch_size": sharding.batch_size}
+            how = {
+                "precision": policy,
+                "xla": engine.xla,
+                "replicas": engine.replicas,
+                "batch_size": sharding.batch_size,
+            }
             folder.update(status="unfinished", **what, **how, versions=versions(), settings=settings)
         try:
             loop.run()
@@ -145,7 +156,12 @@ def _train_into(
     folder.save_tables()
     for split, scores in results.items() if folder.path and recipe.views != "center" else ():
         scores[f"{recipe.views}_accuracy"] = evaluate(model, data, split=split, views=recipe.views).accuracy
-    folder.update(status="diverged" if failure else "finished", images_per_second=loop.images_per_second, results=results)
+    folder.update(
+        status="diverged" if failure else "finished",
+        images_per_second=loop.images_per_second,
+        last_epoch=folder.history[-1] if folder.history else {},
+        results=results,
+    )
     if failure:
         raise failure
 

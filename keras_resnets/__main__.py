@@ -1,0 +1,3 @@
+from keras_resnets.cli import main
+
+main()

@@ -1,0 +1,135 @@
+"""`analyze`: every analysis of one model, within a time budget, as one HTML page."""
+
+import base64
+import io
+import time
+from dataclasses import dataclass, field
+from importlib.resources import files as resources
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from keras_resnets import figures, files
+from keras_resnets.analysis import lesions, paths, plots, signals
+from keras_resnets.analysis.samples import sample
+from keras_resnets.data import load_data
+from keras_resnets.errors import UsageError
+from keras_resnets.inference import predictor
+from keras_resnets.loading import load_trained
+from keras_resnets.model import ResNet
+from keras_resnets.progress import note
+
+MAX_IMAGES, MIN_IMAGES = 1000, 16
+_TRIALS, _SWAPS, _PATH_BATCH = 5, (1, 2, 4, 6, 8, 10), 8
+_SECONDS_TO_TRACE_A_LAYER = 0.25  # over all the analyses
+
+
+@dataclass(frozen=True)
+class Report:
+    """What `analyze` returns: the `path` of `report.html`, and its `numbers`, which `report.json` holds too."""
+
+    path: Path
+    numbers: dict[str, Any] = field(repr=False)
+
+
+def analyze(
+    model: ResNet | files.PathLike,
+    data: Any,
+    *,
+    weights: files.PathLike | None = None,
+    contrast: ResNet | files.PathLike | None = None,
+    budget: float = 300,
+    seed: int = 0,
+    out: files.PathLike | None = None,
+) -> Report:
+    """Run every analysis that applies to a model, and write `report.html` and `report.json`.
+
+    Args:
+        model: Anything that `load_model` takes.
+        data: Anything that `load_data` takes. Up to 1,000 held-out images are used.
+        weights: Weights for a model given by name.
+        contrast: A trained net without shortcuts, to show beside the model.
+        budget: About how many seconds to take. A timed batch decides how many images and paths fit.
+        seed: Decides the random deletions, swaps and paths.
+        out: The folder, by default `reports/DATA-MODEL`.
+    """
+    if not budget > 0:
+        raise UsageError(f"budget must be a positive number of seconds, not {budget}.")
+    started = time.monotonic()
+    model, data = load_trained(model, weights), load_data(data)
+    name = model.architecture.name
+    nets = {name: model} | (
+        {f"{other.architecture.name} (contrast)": other} if (other := contrast and load_trained(contrast)) else {}
+    )
+    folder = Path(out or Path("reports", f"{data.name}-{name}"))
+    folder.mkdir(parents=True, exist_ok=True)
+    count, path_samples = _afford(model, sample(model, data, 64)[0], budget / len(nets))
+    numbers: dict[str, Any] = {"model": name, "data": data.name, "budget": budget, "seed": seed}
+    numbers |= {"single_deletions": {}, "layer_responses": {}, "unit_gradients": {}}
+    for label, net in nets.items():
+        images, labels = sample(net, data, count)
+        note(f"Analysing {label} on {len(images):,} images.")
+        is_plain = net.architecture.shortcut == "none"
+        delete_each = lesions.delete_each_layer if is_plain else lesions.delete_each_unit
+        numbers["single_deletions"][label] = delete_each(net, images, labels)
+        numbers["layer_responses"][label] = signals.layer_responses(net, images)
+        numbers["unit_gradients"][label] = signals.unit_gradients(net, images[:128], labels[:128])
+        if net is model and not is_plain:
+            numbers |= _unravel(net, images, labels, path_samples, seed)
+    numbers |= {"images": len(images), "seconds": round(time.monotonic() - started)}
+    files.write_json(folder / "report.json", numbers)
+    with files.replacing(folder / "report.html") as partial:
+        partial.write_text(_page(numbers), "utf-8", "replace")
+    return Report(folder / "report.html", numbers)
+
+
+def _spread(low: int, high: int, most: int) -> list[int]:
+    return np.unique(np.linspace(low, high, most).round().astype(int)).tolist()
+
+
+def _afford(model: ResNet, images: np.ndarray, budget: float) -> tuple[int, int]:
+    """The images for the sweeps and the samples for each path length, which get two thirds and a third of the time."""
+    forward = predictor(model)
+    forward(images)
+    started = time.perf_counter()
+    forward(images)
+    seconds_each = 1.5 * (time.perf_counter() - started) / len(images)  # sweeps run unit by unit
+    passes = max(budget - _SECONDS_TO_TRACE_A_LAYER * model.architecture.depth, 0) / seconds_each
+    units = len(model.chain.units)
+    per_image = units / 2 + (8 + len(_SWAPS)) * _TRIALS + 10
+    per_sample = min(units + 1, 28) * _PATH_BATCH * 5
+    return int(np.clip(passes * 2 / 3 / per_image, MIN_IMAGES, MAX_IMAGES)), int(
+        np.clip(passes / 3 / per_sample, 2, 40)
+    )
+
+
+def _unravel(model: ResNet, images: np.ndarray, labels: np.ndarray, path_samples: int, seed: int) -> dict[str, Any]:
+    units = len(paths.branch_places(model))
+    counts = _spread(1, min(20, len(model.chain.units)), 8)
+    numbers = {"random_deletions": lesions.delete_random_units(model, images, labels, counts, _TRIALS, seed)}
+    if lesions.swappable(model.chain.units):
+        numbers["swaps"] = lesions.swap_random_units(model, images, labels, _SWAPS, _TRIALS, seed)
+    norms = paths.path_gradients(model, images, labels, _spread(0, units, 28), path_samples, _PATH_BATCH, seed)
+    if any(norms.values()):
+        shares = paths.gradient_shares(norms, units)
+        effective = paths.effective_range(shares)
+        numbers["paths"] = {
+            "units": units,
+            "samples": path_samples,
+            "norms": norms,
+            "shares": shares,
+            "effective": effective,
+        }
+    return numbers
+
+
+def _page(numbers: dict[str, Any]) -> str:
+    import jinja2
+
+    def embedded(plot: str, *arguments: Any) -> str:
+        figures.render(getattr(plots, plot)(*arguments), buffer := io.BytesIO(), format="png")
+        return "data:image/png;base64," + base64.b64encode(buffer.getvalue()).decode()
+
+    template = jinja2.Template(resources(__package__).joinpath("report.html").read_text("utf-8"), autoescape=True)
+    return template.render(numbers, plot=embedded)

@@ -1,0 +1,51 @@
+"""The images and labels that an analysis works on."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from keras import ops
+
+from keras_resnets.data import load_data
+from keras_resnets.data.arrays import flat_labels
+from keras_resnets.data.decoding import centre_reader, decode
+from keras_resnets.errors import UsageError
+from keras_resnets.inference import batch_size_for
+from keras_resnets.labels import for_model
+from keras_resnets.layers import Tensor
+from keras_resnets.model import ResNet, require_ours
+
+
+def sample(model: ResNet, data: Any, count: int = 1000, split: str | None = None) -> tuple[np.ndarray, np.ndarray]:
+    """A stratified sample of some data, as the images and labels that the other functions take.
+
+    `split` is by default the test split, or else the validation split, or else all the images.
+    """
+    data = load_data(data)
+    chosen = for_model(model, data, data.split(split)).sample(count)
+    (images,) = decode((chosen.images, centre_reader(model.transform, model.architecture.input_shape[2])))
+    return np.concatenate(list(images.batches(16))), chosen.labels
+
+
+def checked_images(model: ResNet, images: Any) -> np.ndarray:
+    images, shape = np.asarray(images), require_ours(model).architecture.input_shape
+    fits = images.ndim == 4 and all(
+        wanted in (None, found) for wanted, found in zip(shape, images.shape[1:], strict=True)
+    )
+    if not fits or not len(images):
+        raise UsageError(f"The model takes a batch of images of shape {shape}, not an array of shape {images.shape}.")
+    return images
+
+
+def checked_labels(model: ResNet, labels: Any, count: int) -> np.ndarray:
+    labels, net = flat_labels(np.asarray(labels), count), model.architecture
+    if not net.include_top:
+        raise UsageError("This needs a model with include_top=True.")
+    if labels.dtype.kind != "i" or labels.max() >= net.classes:
+        raise UsageError(f"Labels must be the numbers of the model's outputs, from 0 to {net.classes - 1}.")
+    return labels.astype(np.int32)
+
+
+def batches(model: ResNet, images: np.ndarray) -> Iterator[Tensor]:
+    size = batch_size_for(model)
+    return (ops.convert_to_tensor(images[start : start + size], "float32") for start in range(0, len(images), size))

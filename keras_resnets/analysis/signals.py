@@ -1,0 +1,79 @@
+"""How large the signals are, layer by layer: responses going forward, and gradients going back."""
+
+from dataclasses import replace
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from keras_resnets import backend
+from keras_resnets.analysis.paths import mean_loss
+from keras_resnets.analysis.samples import batches, checked_images, checked_labels
+from keras_resnets.chain import Path, run
+from keras_resnets.folding import fold
+from keras_resnets.inference import batch_size_for
+from keras_resnets.layers import Tensor
+from keras_resnets.model import ResNet, overriding
+
+
+def layer_responses(model: ResNet, images: Any) -> dict[str, float]:
+    """The standard deviation of each BN's output over all axes, in layer order and in inference mode.
+
+    In an original net this is Figure 7 of Deep Residual Learning. The BNs of projections are left out.
+    """
+    images, names = checked_images(model, images), []
+
+    def moments(x: Tensor) -> Tensor:
+        found: dict[str, Tensor] = {}
+
+        def watched(step: Any) -> Any:
+            def call(x: Tensor) -> Tensor:
+                y = step(x, training=False)
+                # Averaging in two stages keeps float32 accurate over millions of values.
+                found[step.name] = ops.stack([ops.mean(ops.mean(power, axis=(1, 2))) for power in (y, y * y)])
+                return y
+
+            return call if isinstance(step, keras.layers.BatchNormalization) else step
+
+        def tap(path: Path) -> Path:
+            return tuple(map(watched, path))
+
+        chain = model.chain
+        units = tuple(replace(unit.map(tap), shortcut=unit.shortcut) for unit in chain.units)
+        replace(chain, stem=tap(chain.stem), units=units, tail=tap(chain.tail)).stages(x, training=False)
+        names[:] = found
+        return ops.stack(list(found.values()))
+
+    with overriding(model.chain.layers, dtype_policy="float32"):
+        measure = backend.compiled(moments)
+        sums = [
+            len(batch) * ops.convert_to_numpy(measure(batch)).astype(np.float64) for batch in batches(model, images)
+        ]
+    mean, square = (np.sum(sums, axis=0) / len(images)).T
+    return dict(zip(names, np.sqrt(np.maximum(square - mean**2, 0)).tolist(), strict=True))
+
+
+def unit_gradients(model: ResNet, images: Any, labels: Any) -> list[float]:
+    """The Euclidean norm of the mean loss's gradient at each unit's input, with BN in inference mode."""
+    images = checked_images(model, images)
+    labels, chain = checked_labels(model, labels, len(images)), fold(model.chain)
+
+    def squares(images: Tensor, labels: Tensor) -> Tensor:
+        def loss(nudges: list[Tensor]) -> tuple[Tensor, None]:
+            x = inputs[0]
+            for unit, nudge in zip(chain.units, nudges, strict=True):
+                x = unit(x + nudge, False)
+            return mean_loss(chain.logits(run(chain.tail, x, False)), labels), None
+
+        inputs = [run(chain.stem, images, False)]
+        for unit in chain.units[:-1]:
+            inputs.append(unit(inputs[-1], False))
+        gradients, _ = backend.gradient(loss, [ops.zeros_like(x) for x in inputs])
+        return ops.stack([ops.sum(ops.square(gradient)) for gradient in gradients])
+
+    measure, size, total = backend.compiled(squares), batch_size_for(model), np.zeros(len(chain.units))
+    for number, batch in enumerate(batches(model, images)):
+        part = measure(batch, ops.convert_to_tensor(labels[number * size : (number + 1) * size]))
+        total += ops.convert_to_numpy(part) * (len(batch) / len(images)) ** 2
+    return np.sqrt(total).tolist()

@@ -1,0 +1,57 @@
+"""Scoring many edited versions of one net, with nothing rebuilt or traced for each."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from keras import ops
+
+from keras_resnets import hardware
+from keras_resnets.analysis.samples import batches, checked_images, checked_labels
+from keras_resnets.chain import Unit, layers_of, run
+from keras_resnets.folding import fold
+from keras_resnets.inference import frozen
+from keras_resnets.layers import Tensor
+from keras_resnets.model import ResNet
+from keras_resnets.progress import bar
+
+
+class Sweep:
+    """Each distinct unit is compiled once, and a case is a list of them.
+
+    A case starts from the activations of the intact net at its first change.
+    """
+
+    def __init__(self, model: ResNet, images: Any, labels: Any) -> None:
+        self.model, self.images = model, checked_images(model, images)
+        self.labels = checked_labels(model, labels, len(self.images))
+        hardware.keep_freed_memory()
+        chain = fold(model.chain)
+        self.units = chain.units
+        self._stem = frozen(lambda x: run(chain.stem, x, False), layers_of(chain.stem))
+        head = layers_of([*chain.tail, chain.classifier])
+        self._head = frozen(lambda x: ops.argmax(chain.logits(run(chain.tail, x, False)), axis=1), head)
+        self._compiled: dict[Unit, Callable[[Tensor], Tensor]] = {}
+
+    def errors(self, cases: Sequence[Sequence[Unit]], description: str) -> tuple[float, list[float]]:
+        """The error of the intact net, and that of each case."""
+        cases = [self.units, *cases]
+        starts = [next((i for i, unit in enumerate(case) if unit is not self.units[i]), len(case)) for case in cases]
+        guesses: list[list[np.ndarray]] = [[] for _ in cases]
+        with bar() as progress:
+            task = progress.add_task(description, total=len(cases) * len(self.images))
+            for batch in batches(self.model, self.images):
+                x, reached = self._stem(batch), 0
+                for number in np.argsort(starts):
+                    x, reached = self._through(self.units[reached : starts[number]], x), starts[number]
+                    guesses[number].append(ops.convert_to_numpy(self._head(self._through(cases[number][reached:], x))))
+                    progress.advance(task, len(batch))
+        intact, *errors = (100 * float(np.mean(np.concatenate(parts) != self.labels)) for parts in guesses)
+        return intact, errors
+
+    def _through(self, units: Sequence[Unit], x: Tensor) -> Tensor:
+        for unit in units:
+            if unit not in self._compiled:
+                self._compiled[unit] = frozen(lambda x, unit=unit: unit(x, False), unit.layers)  # type: ignore[misc]
+            x = self._compiled[unit](x)
+        return x

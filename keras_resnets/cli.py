@@ -1,0 +1,196 @@
+"""The `keras-resnets` command. Each subcommand calls the public function of its name, and prints the result."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+import keras_resnets as kr
+from keras_resnets.errors import DivergedError, UsageError
+from keras_resnets.progress import note
+from keras_resnets.tables import show
+
+app = typer.Typer(
+    help="Build, train, fine-tune, search, analyse and export the networks of the ResNet papers.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+_MODEL = "A name (resnet20, resnetv2_110, plain56), a .keras file, a run folder or hf://OWNER/REPO."
+Model = Annotated[str, Argument(help=_MODEL)]
+Data = Annotated[str, Argument(help="digits, a TFDS name, a folder of class folders, or an .npz file.")]
+Weights = Annotated[str | None, Option(help="For a model's name: imagenet, hf://OWNER/REPO or a file.")]
+Recipe = Annotated[str | None, Option(help="fast, paper or finetune.", show_default="fast, or finetune with weights")]
+Epochs = Annotated[int | None, Option(help="The schedule is stretched to fit.", show_default="the recipe's")]
+BatchSize = Annotated[int | None, Option(help="Over all devices together.", show_default="the recipe's")]
+ImageSize = Annotated[int | None, Option(help="The input's height and width.", show_default="from the data or weights")]
+Precision = Annotated[str, Option(help="auto, float32, mixed, bfloat16 or float16.")]
+Seed = Annotated[int, Option(help="Decides everything that is drawn at random.")]
+Json = Annotated[bool, Option("--json", help="Print JSON instead of a table.")]
+
+
+@app.command()
+def train(
+    data: Data,
+    model: Annotated[str | None, Option(help=_MODEL, show_default="one that suits the images")] = None,
+    weights: Weights = None,
+    recipe: Recipe = None,
+    epochs: Epochs = None,
+    batch_size: BatchSize = None,
+    image_size: ImageSize = None,
+    precision: Precision = "auto",
+    seed: Seed = 0,
+    out: Annotated[Path | None, Option(help="The run folder.", show_default="runs/DATA-MODEL")] = None,
+    xla: Annotated[bool | None, Option(help="Compile the step with XLA.", show_default="on GPUs")] = None,
+    sync_bn: Annotated[bool, Option("--sync-bn", help="Normalise over all devices' images.")] = False,
+) -> None:
+    """Train or fine-tune a model. The same command again continues the run."""
+    run = kr.train(**locals())
+    for split, scores in run.record["results"].items():
+        print(f"{split} accuracy {scores['accuracy']:.2%} on {scores['images']:,} images")
+    print(f"Saved in {run.folder}")
+
+
+@app.command()
+def evaluate(
+    model: Model,
+    data: Data,
+    weights: Weights = None,
+    split: Annotated[str | None, Option(help="train, val or test.", show_default="the last that exists")] = None,
+    views: Annotated[str, Option(help="center, ten_crop or multi_scale.")] = "center",
+    precision: Precision = "float32",
+    confusion: Annotated[Path | None, Option(help="Draw the confusion matrix into this picture.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Score a model on labelled images."""
+    result = kr.evaluate(
+        model, data, weights=weights, split=split, views=views, precision=precision, confusion=confusion
+    )
+    if as_json:
+        return _print_json(result.to_json())
+    rows = (
+        (name, s["images"], *(f"{s[k]:.1%}" for k in ("precision", "recall", "f1")))
+        for name, s in result.per_class.items()
+    )
+    show(("class", ">images", ">precision", ">recall", ">F1"), rows)
+    print(
+        f"\naccuracy {result.accuracy:.2%} (error {1 - result.accuracy:.2%}), top-5 {result.top5_accuracy:.2%}, "
+        f"on {result.images:,} images"
+    )
+
+
+@app.command()
+def predict(
+    model: Model,
+    images: Annotated[list[Path], Argument(help="Image files, and folders of them.")],
+    weights: Weights = None,
+    top: Annotated[int, Option(help="How many classes to list.")] = 5,
+    csv: Annotated[Path | None, Option(help="Write the results to this file too.")] = None,
+    explain: Annotated[Path | None, Option(help="Write a Grad-CAM picture of each image to this folder.")] = None,
+    precision: Precision = "float32",
+    as_json: Json = False,
+) -> None:
+    """List the likeliest classes of images."""
+    results = kr.predict(model, images, weights=weights, top=top, csv=csv, explain=explain, precision=precision)
+    if as_json:
+        return _print_json(results)
+    rows = (
+        (None if rank else result["file"], name, f"{probability:.1%}")
+        for result in results
+        for rank, (name, probability) in enumerate(zip(result["classes"], result["probabilities"], strict=True))
+    )
+    show(("file", "class", ">probability"), rows)
+
+
+@app.command()
+def search(
+    data: Data,
+    model: Annotated[str | None, Option(help="The name of the net to vary.", show_default="one that suits")] = None,
+    space: Annotated[str, Option(help="placement, shortcut or both.")] = "both",
+    depths: Annotated[list[int] | None, Option("--depth", help="A depth to try. Repeat for more.")] = None,
+    learning_rates: Annotated[list[float] | None, Option("--rate", help="A rate to try. Repeat for more.")] = None,
+    tuner: Annotated[str, Option(help="grid, random or bayesian.")] = "grid",
+    max_trials: Annotated[int | None, Option(help="The most variants to try.", show_default="all, or 10")] = None,
+    seeds: Annotated[int, Option(help="Runs for each variant. Their median counts.")] = 1,
+    recipe: Recipe = None,
+    epochs: Epochs = None,
+    batch_size: BatchSize = None,
+    image_size: ImageSize = None,
+    precision: Precision = "auto",
+    out: Annotated[Path | None, Option(help="The search folder.", show_default="searches/DATA-MODEL-SPACE")] = None,
+) -> None:
+    """Rank shortcuts and placements on a validation split. The same command again continues the search."""
+    result = kr.search(**locals())
+    rows = (
+        (row["rank"], row["variant"], f"{row['val_accuracy']:.2%}", row["diverged"] or None) for row in result.ranking
+    )
+    show((">rank", "variant", ">validation accuracy", ">diverged"), rows)
+    print(f"\nSaved in {result.folder}")
+
+
+@app.command()
+def analyze(
+    model: Model,
+    data: Data,
+    weights: Weights = None,
+    contrast: Annotated[str | None, Option(help="A trained net without shortcuts, to show beside it.")] = None,
+    budget: Annotated[float, Option(help="Seconds to spend. Fewer images are used to fit.")] = 300,
+    seed: Seed = 0,
+    out: Annotated[Path | None, Option(help="The report's folder.", show_default="reports/DATA-MODEL")] = None,
+) -> None:
+    """Delete and reorder units, trace gradients along paths, and write one HTML report."""
+    print(kr.analyze(**locals()).path)
+
+
+@app.command()
+def export(
+    model: Model,
+    out: Annotated[Path, Argument(help="An .onnx, .tflite or .keras file, or a folder for a SavedModel.")],
+    weights: Weights = None,
+    int8: Annotated[str | None, Option(help="Quantise to int8, calibrated on this data.", metavar="DATA")] = None,
+) -> None:
+    """Write a model for serving, and check it in its own runtime."""
+    result = kr.export(**locals())
+    print(f"Wrote {result.path} and {result.card.name}.")
+    print(
+        f"In {result.runtime}, its outputs on {result.images} images differ from the original's by "
+        f"{result.difference:.2g} of their size, and {result.agreement:.1%} of the best classes agree."
+    )
+
+
+@app.command()
+def models(as_json: Json = False) -> None:
+    """List the named nets."""
+    if as_json:
+        return _print_json(kr.models())
+    rows = (
+        (
+            m["name"],
+            m["depth"],
+            m["image_size"],
+            f"{m['parameters']:,}",
+            f"{m['multiply_adds'] / 1e9:.2f} G",
+            m["weights"],
+        )
+        for m in kr.models()
+    )
+    show(("name", ">depth", ">pixels", ">parameters", ">multiply-adds", "weights"), rows)
+
+
+def _print_json(value: Any) -> None:
+    print(json.dumps(value, indent=2))
+
+
+def main() -> None:
+    try:
+        app()
+    except (DivergedError, ConnectionError, MemoryError) as error:
+        note(f"Error: {error}")
+        sys.exit(1)
+    except (UsageError, OSError) as error:
+        note(f"Error: {error}")
+        sys.exit(2)

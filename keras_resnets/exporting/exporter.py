@@ -1,0 +1,169 @@
+"""`export`: fold, write, load again, compare, and only then put the result in its place."""
+
+import importlib.util
+import tempfile
+import warnings
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from keras_resnets import files
+from keras_resnets.data import Split, load_data
+from keras_resnets.data.decoding import centre_reader, decode
+from keras_resnets.data.folders import image_files
+from keras_resnets.errors import UsageError
+from keras_resnets.exporting.formats import FORMATS, Format, Job, Runner
+from keras_resnets.folding import fold
+from keras_resnets.loading import load_trained
+from keras_resnets.model import ResNet, deep_recursion, overriding
+from keras_resnets.pretrained import is_ours
+from keras_resnets.startup import muted
+
+CALIBRATION_IMAGES, CHECK_IMAGES = 256, 64
+# The mean difference from the original's outputs that passes, as a share of their mean size.
+FLOAT_TOLERANCE, INT8_TOLERANCE = 1e-3, 0.35
+
+
+@dataclass(frozen=True)
+class Export:
+    """What `export` returns.
+
+    Attributes:
+        path: The exported model.
+        card: A JSON file beside it, with the class names and the rule for resizing images.
+        runtime: What the check ran it in.
+        images: How many images the check used.
+        difference: The mean difference from the original's outputs, as a share of their mean size.
+        agreement: The share of the images that got the same best class.
+    """
+
+    path: Path
+    card: Path
+    runtime: str
+    images: int
+    difference: float
+    agreement: float
+
+
+def export(
+    model: ResNet | files.PathLike,
+    out: files.PathLike,
+    *,
+    weights: files.PathLike | None = None,
+    int8: Any = None,
+) -> Export:
+    """Write a model for serving, with BN folded, the normalisation inside, and a free batch size.
+
+    The export takes float32 images from 0 to 255, in an input called `images`. If its own runtime does not
+    reproduce the original's outputs, nothing is written.
+
+    Args:
+        model: Anything that `load_model` takes.
+        out: An `.onnx`, `.tflite` or `.keras` file, or a folder for a SavedModel.
+        weights: Weights for a model given by name.
+        int8: Quantise an ONNX or LiteRT file, calibrated on this data or folder of images.
+    """
+    out = Path(out).expanduser()
+    kind = _format(out, int8 is not None)
+    model = load_trained(model, weights)
+    calibration, images = (None, _patterns(model)) if int8 is None else _calibration_and_check(model, int8)
+    card = _card(model)
+    out.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".partial.", dir=out.parent) as scratch:
+        partial = Path(scratch, "model" + (out.suffix.lower() if out.suffix.lower() in FORMATS else ""))
+        with deep_recursion(), muted(1, 2), warnings.catch_warnings(action="ignore"):
+            kind.write(Job(_stock_model(model, images), partial, card, calibration))
+            difference, agreement = _compare(model, kind.load(partial), images)
+        if not difference <= (FLOAT_TOLERANCE if int8 is None else INT8_TOLERANCE):
+            raise UsageError(
+                f"In {kind.runtime} the export's outputs differ from the original's by {difference:.2g} of their "
+                "size, so it was not written."
+                + " Calibrate on more typical images, or leave out int8."
+                * (int8 is not None)
+            )
+        if out.is_dir():
+            out.rename(Path(scratch, "replaced"))
+        partial.replace(out)
+    files.write_json(card_path := out.with_name(f"{out.name}.json"), card)
+    return Export(out, card_path, kind.runtime, len(images), difference, agreement)
+
+
+def _format(out: Path, int8: bool) -> Format:
+    suffix = out.suffix.lower() if out.suffix[1:2].isalpha() or out.suffix.lower() == ".h5" else ""
+    if suffix not in FORMATS:
+        raise UsageError(f"Cannot export to {out.suffix}. Use .onnx, .tflite, .keras, or a folder for a SavedModel.")
+    kind = FORMATS[suffix]
+    if int8 and not kind.has_int8:
+        raise UsageError("int8 needs an .onnx or a .tflite file.")
+    if suffix != ".keras" and keras.backend.backend() != "tensorflow":
+        raise UsageError(f"Exporting for {kind.runtime} needs KERAS_BACKEND=tensorflow.")
+    if not all(map(importlib.util.find_spec, kind.modules)):
+        raise UsageError(
+            f"Exporting for {kind.runtime} needs the {kind.extra} extra. In a checkout of keras-resnets, run: "
+            f'pip install ".[{kind.extra}]"'
+        )
+    if out.is_dir():
+        precious = bool(suffix) or not out.name or not {entry.name for entry in out.iterdir()} <= _SAVED_MODEL
+    else:
+        precious = out.exists() and (not suffix or is_ours(out))
+    if precious:
+        raise UsageError(f"{out} exists and is not an earlier export, so it is not replaced. Choose another path.")
+    return kind
+
+
+_SAVED_MODEL = {"saved_model.pb", "fingerprint.pb", "variables", "assets"}
+
+
+def _stock_model(model: ResNet, images: np.ndarray) -> keras.Model:
+    inputs = keras.Input(model.architecture.input_shape, name="images")
+    stock = keras.Model(inputs, fold(model.chain)(inputs), name=model.architecture.name)
+    stock(images[:1])  # Keras exports only a model that has been called
+    return stock
+
+
+def _card(model: ResNet) -> dict[str, Any]:
+    scale = "from 0 to 255" if model.normalization else "normalised by the caller"
+    return {
+        "model": model.architecture.name,
+        "input": f"images: float32 of shape (batch, height, width, {model.architecture.input_shape[2]}), {scale}",
+        "resize_rule": "Resize, keeping the proportions, to just cover size / crop_fraction. Crop the centre to size.",
+        **asdict(model.card),
+    }
+
+
+def _patterns(model: ResNet) -> np.ndarray:
+    """Smooth random pictures, which drive a net more as photos do than noise would."""
+    coarse = np.random.default_rng(0).integers(256, size=(4, 6, 6, model.architecture.input_shape[2]), dtype=np.uint8)
+    return np.stack([model.transform.resize(image, model.transform.size) for image in coarse]).astype(np.float32)
+
+
+def _calibration_and_check(model: ResNet, data: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Training images to calibrate on, and others to check on. A folder needs no classes."""
+    folder = Path(data) if isinstance(data, str | Path) and Path(data).is_dir() else None
+    if folder and not any(entry.is_dir() and not entry.name.startswith(".") for entry in folder.iterdir()):
+        found = image_files([folder])
+        split = Split(found, np.zeros(len(found), int))
+    else:
+        split = load_data(data).split(preferred=("train", "val", "test"))
+    if len(split) < 2:
+        raise UsageError(f"Calibration needs at least two images, and {data} has {len(split)}.")
+    sources = split.sample(CALIBRATION_IMAGES + CHECK_IMAGES).images
+    (decoded,) = decode((sources, centre_reader(model.transform, model.architecture.input_shape[2])))
+    images, checked = np.concatenate(list(decoded.batches(16))), max(1, len(sources) // 5)
+    return images[checked:], images[:checked].astype(np.float32)
+
+
+def _compare(model: ResNet, runner: Runner, images: np.ndarray) -> tuple[float, float]:
+    """The runtime gets one image and then larger batches, to show that the batch size is free."""
+    parts = [part for part in np.split(images, range(1, len(images), 8)) if len(part)]
+    with overriding(model.chain.layers, dtype_policy="float32"):
+        expected = np.concatenate(
+            [ops.convert_to_numpy(model.chain(ops.array(part), training=False)) for part in parts]
+        )
+    found = np.concatenate([runner(part) for part in parts])
+    difference = np.abs(found - expected).mean() / max(np.abs(expected).mean(), 1e-30)
+    return float(difference), float(np.mean(found.argmax(axis=-1) == expected.argmax(axis=-1)))

@@ -1,0 +1,127 @@
+"""How each format is written and run."""
+
+import json
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import keras
+import numpy as np
+
+Runner = Callable[[np.ndarray], np.ndarray]
+
+
+class Job(NamedTuple):
+    model: keras.Model  # of stock layers, with an input called "images"
+    path: Path
+    card: dict[str, Any]
+    calibration: np.ndarray | None  # images, for int8
+
+
+class Format(NamedTuple):
+    runtime: str
+    write: Callable[[Job], None]
+    load: Callable[[Path], Runner]
+    extra: str | None = None
+    modules: tuple[str, ...] = ()
+    has_int8: bool = False
+
+
+def _signature(model: keras.Model) -> list[keras.InputSpec]:
+    return [keras.InputSpec("float32", model.input_shape, name="images")]
+
+
+def _write_onnx(job: Job) -> None:
+    import onnx
+
+    job.model.export(str(job.path), "onnx", verbose=False, input_signature=_signature(job.model), opset_version=17)
+    graph = onnx.load(job.path)
+    generated = graph.graph.output[0].name
+    for node in graph.graph.node:
+        node.output[:] = ["outputs" if name == generated else name for name in node.output]
+    graph.graph.output[0].name = "outputs"
+    for value in (graph.graph.input[0], graph.graph.output[0]):
+        value.type.tensor_type.shape.dim[0].dim_param = "batch"
+    onnx.helper.set_model_props(graph, {key: json.dumps(value) for key, value in job.card.items()})
+    onnx.save(graph, job.path)
+    if job.calibration is not None:
+        _quantise_onnx(job.path, job.calibration)
+
+
+def _quantise_onnx(path: Path, images: np.ndarray) -> None:
+    from onnxruntime import quantization
+
+    class Reader(quantization.CalibrationDataReader):
+        batches = ({"images": images[start : start + 8].astype(np.float32)} for start in range(0, len(images), 8))
+
+        def get_next(self) -> dict[str, np.ndarray] | None:
+            return next(self.batches, None)
+
+    with tempfile.TemporaryDirectory() as scratch:
+        prepared = Path(scratch, "prepared.onnx")
+        quantization.quant_pre_process(path, prepared, skip_symbolic_shape=True)
+        quantization.quantize_static(
+            prepared,
+            path,
+            Reader(),
+            per_channel=True,
+            activation_type=quantization.QuantType.QUInt8,
+            # The classifier and its softmax stay float: they cost nothing, and rounding them makes ties.
+            op_types_to_quantize=["Conv", "Relu", "Add", "MaxPool", "AveragePool", "Pad"],
+            nodes_to_exclude=_nodes_after_pooling(prepared),
+        )
+
+
+def _nodes_after_pooling(path: Path) -> list[str]:
+    import onnx
+
+    return [node.name for node in onnx.load(path).graph.node if "classifier" in node.name]
+
+
+def _load_onnx(path: Path) -> Runner:
+    import onnxruntime
+
+    session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+    return lambda images: session.run(None, {"images": images})[0]
+
+
+def _write_litert(job: Job) -> None:
+    import tensorflow as tf
+
+    options: dict[str, Any] = {"target_spec": {"supported_ops": [tf.lite.OpsSet.TFLITE_BUILTINS]}}
+    if (images := job.calibration) is not None:
+        options["optimizations"] = [tf.lite.Optimize.DEFAULT]
+        options["representative_dataset"] = lambda: ([image[None].astype(np.float32)] for image in images)
+    job.model.export(str(job.path), "litert", verbose=False, input_signature=_signature(job.model), **options)
+
+
+def _load_litert(path: Path) -> Runner:
+    from ai_edge_litert.interpreter import Interpreter
+
+    runner = Interpreter(model_content=path.read_bytes()).get_signature_runner()
+    return lambda images: next(iter(runner(images=images).values()))
+
+
+def _write_saved_model(job: Job) -> None:
+    job.model.export(str(job.path), "tf_saved_model", verbose=False, input_signature=_signature(job.model))
+
+
+def _load_saved_model(path: Path) -> Runner:
+    import tensorflow as tf
+
+    loaded = tf.saved_model.load(path)
+    return lambda images: loaded.serve(images).numpy()
+
+
+# By the suffix of the path. A path without one is a folder.
+FORMATS = {
+    ".onnx": Format("ONNX Runtime", _write_onnx, _load_onnx, "onnx", ("tf2onnx", "onnx", "onnxruntime"), has_int8=True),
+    ".tflite": Format("LiteRT", _write_litert, _load_litert, "litert", ("ai_edge_litert",), has_int8=True),
+    ".keras": Format(
+        "Keras",
+        lambda job: job.model.save(job.path),
+        lambda path: keras.saving.load_model(path).predict_on_batch,
+    ),
+    "": Format("TensorFlow", _write_saved_model, _load_saved_model),
+}

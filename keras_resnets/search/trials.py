@@ -1,0 +1,171 @@
+"""`search`: keras-tuner's oracles choose the variants, and our trainer runs them.
+
+The oracle's own state is never stored, as keras-tuner cannot restore a grid. A search is seeded and each trial is
+a run folder, so starting again replays the finished trials in a moment and continues the unfinished one.
+"""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import asdict, replace
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import keras
+import keras_tuner
+
+from keras_resnets import figures, files, recipes
+from keras_resnets.architecture import SHORTCUT_SETTINGS, expand
+from keras_resnets.data import load_data
+from keras_resnets.errors import DivergedError, UsageError, check_choice, check_count
+from keras_resnets.model import ResNet
+from keras_resnets.progress import note
+from keras_resnets.recipes import Recipe
+from keras_resnets.search.results import SearchResult
+from keras_resnets.search.space import ResNetHyperModel, named_options
+from keras_resnets.training import plan, run, train
+
+SEARCH_FORMAT = 1
+RECORD, *OUTPUTS = "search.json", "trials.csv", "ranking.csv", "ranking.png", run.MODEL, "trials"
+VALIDATION_SHARE = 0.1
+
+ORACLES = {
+    "grid": keras_tuner.oracles.GridSearchOracle,
+    "random": keras_tuner.oracles.RandomSearchOracle,
+    "bayesian": keras_tuner.oracles.BayesianOptimizationOracle,
+}
+
+
+def search(
+    data: Any,
+    model: str | Mapping[str, Any] | ResNet | None = None,
+    *,
+    space: str = "both",
+    depths: Sequence[int] | None = None,
+    learning_rates: Sequence[float] | None = None,
+    choices: Mapping[str, Sequence[Any]] | None = None,
+    tuner: str = "grid",
+    max_trials: int | None = None,
+    seeds: int = 1,
+    recipe: Recipe | str | None = None,
+    epochs: int | None = None,
+    batch_size: int | None = None,
+    image_size: int | None = None,
+    precision: str = "auto",
+    out: files.PathLike | None = None,
+    strategy: Any = None,
+) -> SearchResult:
+    """Train variants of a net and rank them on a validation split, or continue the search in `out`.
+
+    The test split is never read. Data without a validation split gives up a tenth of its training images.
+    `space`, `depths`, `learning_rates` and `choices` are as for `ResNetHyperModel`, and the arguments that are
+    not listed here as for `train`.
+
+    Args:
+        model: The name of the net to vary, a dict of builder keywords, or a model whose architecture is taken.
+        tuner: `"grid"`, `"random"` or `"bayesian"`.
+        max_trials: The most variants to try. The default is all for a grid, and otherwise 10.
+        seeds: How many runs each variant gets. Their median counts.
+        out: The search folder, by default `searches/DATA-MODEL-SPACE`.
+    """
+    check_choice("tuner", tuner, ORACLES)
+    check_count("seeds", seeds)
+    check_count("max_trials", 1 if max_trials is None else max_trials)
+    if os.environ.get("TF_CONFIG"):
+        raise UsageError("A search uses the devices of one machine. Unset TF_CONFIG.")
+    data = load_data(data).only("train", "val")
+    plan.check_classes(data)
+    data = data if "val" in data.splits else data.hold_out("val", VALIDATION_SHARE)
+    base = plan.fit_to_data(None if model is None else named_options(model), data, image_size)
+    hypermodel = ResNetHyperModel(base, space, depths=depths, learning_rates=learning_rates, choices=choices)
+    net = expand(**base)
+    # All variants get one recipe. That of a v2 net has the warm-up which Identity Mappings gives them all.
+    recipe = (
+        recipe if isinstance(recipe, Recipe) else recipes.get(recipe or "fast", replace(net, placement="full_preact"))
+    )
+    recipe = recipe.replace(**{k: v for k, v in (("epochs", epochs), ("batch_size", batch_size)) if v is not None})
+    folder = Path(out or Path("searches", f"{data.name}-{net.name}-{space}")).expanduser()
+    settings = {
+        "data": data.fingerprint(),
+        "architecture": net.to_json(),
+        "space": hypermodel.searched,
+        "choices": hypermodel.choices,
+        "tuner": tuner,
+        "seeds": seeds,
+        "recipe": asdict(recipe),
+        "precision": precision,
+    }
+    result = SearchResult(folder, [])
+
+    def try_variant(values: dict[str, Any]) -> float:
+        variant = " ".join(f"{k}={v:g}" if not isinstance(v, str) else v for k, v in values.items())
+        rate = values.pop("learning_rate", recipe.learning_rate)
+        for seed in range(seeds if all(trial["variant"] != variant for trial in result.trials) else 0):
+            path = folder / "trials" / f"{variant.replace(' ', '-')}-seed{seed}"
+            if not _is_over(path):
+                note(f"Trial {len(result.trials) + 1}: {variant}, seed {seed}")
+                options = {"precision": precision, "seed": seed, "out": path, "strategy": strategy}
+                with suppress(DivergedError):
+                    train(data, base | values, recipe=recipe.replace(learning_rate=rate), **options)
+                keras.backend.clear_session()
+            result.trials.append({"trial": len(result.trials) + 1, "variant": variant} | _row(path))
+            files.write_csv(folder / "trials.csv", result.trials)
+        return median(trial["val_accuracy"] or 0.0 for trial in result.trials if trial["variant"] == variant)
+
+    with files.claim(folder / RECORD, SEARCH_FORMAT, settings, OUTPUTS):
+        files.write_json(folder / RECORD, {"format": SEARCH_FORMAT, "settings": settings})
+        _consult(tuner, max_trials or (None if tuner == "grid" else 10), hypermodel, try_variant)
+        _conclude(result)
+    return result
+
+
+def _consult(
+    tuner: str, most: int | None, hypermodel: ResNetHyperModel, score: Callable[[dict[str, Any]], float]
+) -> None:
+    """What a tuner's own loop does, except that it would take a user's mistake for a failed trial."""
+    hypermodel.sample(space := keras_tuner.HyperParameters())
+    oracle = ORACLES[tuner](
+        keras_tuner.Objective("val_accuracy", "max"), max_trials=most, hyperparameters=space, seed=1
+    )
+    with tempfile.TemporaryDirectory() as scratch:
+        oracle.directory, oracle.project_name, oracle.verbose = scratch, "oracle", 0
+        while (trial := oracle.create_trial("tuner0")).status == "RUNNING":
+            oracle.update_trial(trial.trial_id, {"val_accuracy": score(hypermodel.sample(trial.hyperparameters))})
+            trial.status = "COMPLETED"
+            oracle.end_trial(trial)
+
+
+def _is_over(path: Path) -> bool:
+    record = path / run.RECORD
+    return record.exists() and files.read_record(record, run.RUN_FORMAT)["status"] != "unfinished"
+
+
+def _row(path: Path) -> dict[str, Any]:
+    record = files.read_record(path / run.RECORD, run.RUN_FORMAT)
+    settings, results = record["settings"], record["results"]
+    return {
+        **{name: settings["architecture"][name] for name in ("placement", "shortcut", *SHORTCUT_SETTINGS)},
+        "model": record["model"],
+        "learning_rate": settings["recipe"]["learning_rate"],
+        "seed": settings["seed"],
+        "status": record["status"],
+        **{f"val_{name}": results.get("val", {}).get(name) for name in ("accuracy", "loss")},
+        **{f"train_{name}": record["last_epoch"].get(name) for name in ("accuracy", "loss")},
+        "folder": f"trials/{path.name}",
+    }
+
+
+def _conclude(result: SearchResult) -> None:
+    """Write the ranking, and copy the best run of the best variant."""
+    files.write_csv(result.folder / "ranking.csv", result.ranking)
+    figures.save(result.plot(), result.folder / "ranking.png")
+    ranks = {row["variant"]: row["rank"] for row in result.ranking}
+    finished = [trial for trial in result.trials if trial["status"] == "finished"]
+    if not finished:
+        return note("Every trial diverged, so there is no best model. Try a lower learning rate.")
+    best = min(finished, key=lambda trial: (ranks[trial["variant"]], -trial["val_accuracy"]))
+    with files.replacing(result.folder / run.MODEL) as partial:
+        shutil.copyfile(result.folder / best["folder"] / run.MODEL, partial)
