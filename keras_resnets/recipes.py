@@ -20,10 +20,11 @@ class Recipe:
         epochs: The length of the run, unless `steps` is set.
         steps: The length in updates. Giving `epochs` to `train` clears it.
         batch_size: Images per update, over all devices together.
-        optimizer: `"momentum"` (Caffe's classical form), `"nesterov"` or `"adamw"`.
+        optimizer: `"momentum"` (Caffe's classical form), `"nesterov"`, `"adamw"` or `"muon"`.
         learning_rate: The peak rate.
         momentum: The decay of the velocity, or of Adam's first moment.
-        weight_decay: For the two SGD forms it is added to the gradient, as in the papers.
+        weight_decay: For the two SGD forms it is added to the gradient, as in the papers. For the others
+            it is decoupled, and multiplied by the rate.
         decay_all: Whether BN's weights and the biases decay too, and not only the kernels.
         schedule: `"step"` divides the rate by 10 at each of `drops`. `"linear"` takes it down to zero.
         drops: Fractions of the run.
@@ -118,11 +119,11 @@ PAPER_IMAGENET = Recipe(
 
 FAST = Recipe(
     "fast",
-    optimizer="nesterov",
-    learning_rate=0.4,
-    weight_decay=5e-4,
+    optimizer="muon",
+    learning_rate=0.03,
+    weight_decay=0.05,
     schedule="linear",
-    ramp=0.2,
+    ramp=0.05,
     label_smoothing=0.1,
     shift=2,
 )

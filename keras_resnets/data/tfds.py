@@ -34,7 +34,7 @@ def read_tfds(name: str) -> Data:
 
 
 def _prepared(name: str) -> Any:
-    unknown = f"{name!r} is neither a folder, an .npz file, `digits`, nor a data set of TensorFlow Datasets."
+    unknown = f"{name} does not exist as a folder or file, and is neither `digits` nor a TensorFlow Datasets name."
     try:
         import tensorflow  # noqa: F401
         import tensorflow_datasets as tfds
@@ -79,7 +79,7 @@ class _Records:
         self._paths = [Path(path) for path in builder.info.splits[split].filepaths]
         self._source = None
         if builder.info.file_format.value == "array_record":
-            self._source = builder.as_data_source(split, deserialize_method="raw_bytes")
+            self._source = builder.as_data_source(split).data_source
         elif builder.info.file_format.value == "tfrecord":
             self._places = self._index()
         else:

@@ -19,6 +19,7 @@ from keras_resnets.pretrained.naming import dialect_of, to_keras
 from keras_resnets.transform import Transform
 
 WEIGHTS, CONFIG, PROCESSOR = "model.safetensors", "config.json", "preprocessor_config.json"
+_HARMLESS_ARGUMENTS = {"num_classes", "in_chans", "drop_rate", "drop_path_rate", "zero_init_last"}
 
 
 def read_state_dict(path: Path) -> Checkpoint:
@@ -48,7 +49,8 @@ def read_repository(folder: Path, source: str) -> Checkpoint:
 
 def _timm(checkpoint: Checkpoint, config: dict[str, Any]) -> Checkpoint:
     name, settings = config["architecture"], config.get("pretrained_cfg", config)
-    changed = config.get("model_args", {}).keys() - {"num_classes", "in_chans", "drop_rate", "drop_path_rate"}
+    arguments = {"global_pool": config.get("global_pool", "avg")} | config.get("model_args", {})
+    changed = {key for key, value in arguments.items() if (key, value) != ("global_pool", "avg")} - _HARMLESS_ARGUMENTS
     if changed or not re.fullmatch(r"resnet(v2_)?(18|34|50|101|152|200)", name):
         raise UsageError(
             f"{checkpoint.source} is a {name} {sorted(changed) or ''}, which is not a net of the ResNet papers."

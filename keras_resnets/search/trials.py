@@ -131,7 +131,8 @@ def _consult(
         keras_tuner.Objective("val_accuracy", "max"), max_trials=most, hyperparameters=space, seed=1
     )
     with tempfile.TemporaryDirectory() as scratch:
-        oracle.directory, oracle.project_name, oracle.verbose = scratch, "oracle", 0
+        oracle._set_project_dir(scratch, "oracle")
+        oracle.verbose = 0
         while (trial := oracle.create_trial("tuner0")).status == "RUNNING":
             oracle.update_trial(trial.trial_id, {"val_accuracy": score(hypermodel.sample(trial.hyperparameters))})
             trial.status = "COMPLETED"

@@ -28,6 +28,9 @@ class TensorFlowEngine:
         self.strategy = strategy or (
             tf.distribute.get_strategy() if tf.distribute.has_strategy() else default_strategy()
         )
+        # Each MirroredStrategy numbers its collectives from this base. Left alone, the next one that the caller
+        # makes would reuse this one's numbers for other shapes, which breaks collectives for the whole process.
+        tf.distribute.MirroredStrategy._collective_key_base += 100
         self.replicas: int = self.strategy.num_replicas_in_sync
         numbers = self.strategy.experimental_distribute_values_from_function(lambda c: c.replica_id_in_sync_group)
         self.local_replicas: Sequence[int] = [int(n) for n in self.strategy.experimental_local_results(numbers)]
@@ -69,18 +72,19 @@ class TensorFlowEngine:
         with self.strategy.scope():
             variables = self._variables = {name: tf.Variable(value, **copies) for name, value in state.items()}
         strategy = self.strategy
-        self.gradients, update, score = (
+        gradients, update, score = (
             tf.function(function, jit_compile=True, autograph=False) if self.xla else function
             for function in (step.gradients, step.update, step.score)
         )
-        gradients = self.gradients
 
         def values() -> Tensors:
             return {name: tf.convert_to_tensor(variable) for name, variable in variables.items()}
 
         def train_replica(batch: Tensors, rate: Tensor, head_only: bool) -> None:
             state = values()
-            summed = tf.distribute.get_replica_context().all_reduce("SUM", gradients(state, batch, head_only))
+            # An input that is passed through has no device, and the all-reduce needs one.
+            shares = tf.nest.map_structure(tf.identity, gradients(state, batch, head_only))
+            summed = tf.distribute.get_replica_context().all_reduce("SUM", shares)
             for name, value in update(state, summed, rate, head_only).items():
                 variables[name].assign(value)
 

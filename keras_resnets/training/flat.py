@@ -18,8 +18,9 @@ from keras_resnets.chain import Unit, layers_of, run
 from keras_resnets.layers import Tensor
 from keras_resnets.model import ResNet
 
-# A loop is traced much sooner than its units one by one, and runs a little slower.
-LOOP_FROM_UNITS = 12
+# A loop is traced much sooner than its units one by one, and runs a few percent slower. Up to ResNet-110 and
+# ResNet-164, whose stages have 18 units, tracing each costs only seconds.
+LOOP_FROM_UNITS = 20
 # Past this depth a loop keeps only each unit's input, and recomputes the rest in the backward pass.
 RECOMPUTE_FROM_DEPTH = 300
 

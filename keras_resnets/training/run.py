@@ -5,7 +5,7 @@ import platform
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import keras
 import safetensors.numpy
@@ -14,6 +14,9 @@ from keras_resnets import figures, files
 from keras_resnets.errors import UsageError, check_format
 from keras_resnets.model import ResNet, overriding
 from keras_resnets.training.step import Arrays
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 RUN_FORMAT = 1
 RECORD, CHECKPOINT, HISTORY, CURVES, MODEL = OUTPUTS = (
@@ -48,6 +51,10 @@ class Run:
         """The final accuracy on the test split, or on the validation split if there is no other."""
         results = self.record["results"]
         return results.get("test", results.get("val"))["accuracy"]
+
+    def plot(self) -> "Figure":
+        """The figure of `curves.png`."""
+        return figures.curves(self.history)
 
 
 class RunFolder:

@@ -1,0 +1,90 @@
+"""ResNet-50 inference at 224 pixels beside keras.applications, timm and ONNX Runtime, from and to NumPy arrays."""
+
+import argparse
+import importlib.util
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from turns import Clock, publish, race, ratio
+
+Forward = Callable[[np.ndarray], Any]
+
+
+def keras_applications(dtype: str) -> Forward:
+    import keras
+    import tensorflow as tf
+
+    forward = tf.function(keras.applications.ResNet50(weights=None))
+    return lambda images: forward(images).numpy()
+
+
+def ours(dtype: str) -> Forward:
+    import keras_resnets as kr
+
+    return kr.predictor(kr.ResNetV1(50, weights="imagenet"), dtype)
+
+
+def timm(dtype: str) -> Forward:
+    import timm
+    import torch
+
+    net = timm.create_model("resnet50.a1_in1k", pretrained=True).eval()
+    net = net.to(getattr(torch, dtype), memory_format=torch.channels_last)
+    forward = torch.inference_mode()(net)
+    return lambda images: (
+        forward(torch.from_numpy(images).permute(0, 3, 1, 2).to(getattr(torch, dtype))).float().numpy()
+    )
+
+
+def onnx_runtime(dtype: str) -> Forward:
+    import onnxruntime
+
+    import keras_resnets as kr
+
+    coarse = np.random.default_rng(0).integers(256, size=(20, 6, 6, 3), dtype=np.uint8)
+    calibration = (coarse, np.arange(20)) if dtype == "int8" else None
+    path = kr.export("resnet50", Path(tempfile.mkdtemp(), "model.onnx"), weights="imagenet", int8=calibration).path
+    session = onnxruntime.InferenceSession(path)
+    return lambda images: session.run(None, {"images": images})
+
+
+CONTENDERS = {
+    "keras.applications, float32": keras_applications,
+    "ours, float32": ours,
+    "ours, bfloat16": ours,
+    "timm, float32": timm,
+    "timm, bfloat16": timm,
+    "our ONNX file, float32": onnx_runtime,
+    "our ONNX file, int8": onnx_runtime,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--batch-size", type=int, default=16)
+    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--contender", help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.contender:
+        forward = CONTENDERS[options.contender](options.contender.split(", ")[1])
+        images = np.random.default_rng(0).uniform(0, 255, (options.batch_size, 224, 224, 3)).astype(np.float32)
+        return Clock(options.batch_size).repeat(lambda: forward(images))
+    results = race(
+        [name for name in CONTENDERS if "timm" not in name or importlib.util.find_spec("timm")], options.rounds
+    )
+    rows = [
+        {
+            "contender": name,
+            "images/s": round(result["speed"], 1),
+            "over keras.applications": round(ratio(result, results["keras.applications, float32"]), 2),
+        }
+        for name, result in results.items()
+    ]
+    publish(f"inference-batch{options.batch_size}", rows, results=results)
+
+
+if __name__ == "__main__":
+    main()

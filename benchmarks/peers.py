@@ -1,0 +1,86 @@
+"""The same nets and training steps in stock Keras and in PyTorch, each written as its users would."""
+
+import numpy as np
+from turns import Clock
+
+
+def stock_keras(depth: int, images: np.ndarray, labels: np.ndarray, batch_size: int, dtype: str) -> None:
+    import keras
+    import tensorflow as tf
+    from keras import layers
+
+    def conv_bn(x, filters, stride=1):
+        x = layers.Conv2D(filters, 3, stride, "same", use_bias=False, kernel_regularizer=keras.regularizers.L2(5e-5))(x)
+        return layers.BatchNormalization(momentum=0.9, epsilon=1e-5)(x)
+
+    def augment(image, label):
+        image = tf.image.random_crop(tf.pad(image, [(4, 4), (4, 4), (0, 0)]), image.shape)
+        return tf.image.random_flip_left_right(image), label
+
+    clock = Clock(batch_size)
+    keras.config.set_dtype_policy("float32" if dtype == "float32" else f"mixed_{dtype}")
+    if depth == 50:
+        model = keras.applications.ResNet50(weights=None, classes=10)
+    else:
+        inputs = keras.Input(images.shape[1:])
+        x = layers.ReLU()(conv_bn(layers.Rescaling(1 / 64, -2)(inputs), 16))
+        for filters in np.repeat([16, 32, 64], (depth - 2) // 6).tolist():
+            extra = filters - x.shape[-1]
+            branch = conv_bn(layers.ReLU()(conv_bn(x, filters, 2 if extra else 1)), filters)
+            shortcut = keras.ops.pad(x[:, ::2, ::2], [(0, 0)] * 3 + [(extra // 2, extra // 2)]) if extra else x
+            x = layers.ReLU()(layers.Add()([shortcut, branch]))
+        model = keras.Model(inputs, layers.Dense(10, "softmax", dtype="float32")(layers.GlobalAveragePooling2D()(x)))
+    dataset = tf.data.Dataset.from_tensor_slices((images, labels)).shuffle(len(labels)).repeat()
+    dataset = dataset.map(augment, tf.data.AUTOTUNE).batch(batch_size, drop_remainder=True).prefetch(tf.data.AUTOTUNE)
+    model.compile(keras.optimizers.SGD(0.01, 0.9), "sparse_categorical_crossentropy", metrics=["accuracy"])
+    tick = keras.callbacks.LambdaCallback(on_train_batch_end=lambda batch, logs: clock())
+    model.fit(dataset, steps_per_epoch=10**6, callbacks=[tick], verbose=0, shuffle=False)
+
+
+def pytorch(depth: int, images: np.ndarray, labels: np.ndarray, batch_size: int, dtype: str, compiled: bool) -> None:
+    """Channels last, autocast, the fused optimiser, and augmentation as one gather for the batch."""
+    import torch
+    import torchvision
+    from torch import nn
+    from torch.nn import functional as f
+
+    def conv_bn(before, after, stride=1):
+        return nn.Sequential(nn.Conv2d(before, after, 3, stride, 1, bias=False), nn.BatchNorm2d(after))
+
+    class Unit(nn.Module):
+        def __init__(self, before, after):
+            super().__init__()
+            self.extra = after - before
+            self.branch = nn.Sequential(
+                conv_bn(before, after, 2 if self.extra else 1), nn.ReLU(True), conv_bn(after, after)
+            )
+
+        def forward(self, x):
+            shortcut = f.pad(x[:, :, ::2, ::2], (0, 0, 0, 0, self.extra // 2, self.extra // 2)) if self.extra else x
+            return self.branch(x).add_(shortcut).relu_()
+
+    padded, targets = f.pad(torch.from_numpy(images), (0, 0, 4, 4, 4, 4)), torch.from_numpy(labels)
+    pixels = torch.arange(images.shape[1])
+    clock = Clock(batch_size)
+    if depth == 50:
+        net = torchvision.models.resnet50(num_classes=10)
+    else:
+        widths = [16, *np.repeat([16, 32, 64], (depth - 2) // 6).tolist()]
+        head = nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(64, 10)
+        net = nn.Sequential(conv_bn(3, 16), nn.ReLU(True), *map(Unit, widths, widths[1:]), *head)
+    net = net.to(memory_format=torch.channels_last)
+    optimizer = torch.optim.SGD(net.parameters(), 0.01, 0.9, weight_decay=1e-4, fused=True)
+    forward = torch.compile(net) if compiled else net
+
+    def step():
+        chosen = torch.randint(len(targets), (batch_size,))
+        rows, columns = pixels + torch.randint(9, (2, batch_size, 1))
+        columns = torch.where(torch.rand(batch_size, 1) < 0.5, columns.flip(1), columns)
+        x = padded[chosen[:, None, None], rows[:, :, None], columns[:, None, :]].permute(0, 3, 1, 2) / 64 - 2
+        with torch.autocast("cpu", torch.bfloat16, enabled=dtype == "bfloat16"):
+            loss = f.cross_entropy(forward(x), targets[chosen])
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+
+    clock.repeat(step)

@@ -1,0 +1,89 @@
+"""Training speed on the CPU beside stock Keras and, if it is installed, PyTorch.
+
+Every contender trains the same net with SGD on random images, through its own pipeline of shifts and flips.
+The first step counts from the start of building the model. torch.compile starts from an empty cache.
+"""
+
+import argparse
+import importlib.util
+import tempfile
+from functools import partial
+
+import numpy as np
+import peers
+from turns import Clock, publish, race, ratio
+
+SETTINGS = {20: (32, 128), 110: (32, 128), 50: (224, 16)}  # image size and batch size
+
+
+def ours(depth: int, images: np.ndarray, labels: np.ndarray, batch_size: int, dtype: str) -> None:
+    import keras_resnets as kr
+    from keras_resnets.training.loop import Loop
+
+    advance = Loop._advance
+    Loop._advance = lambda *arguments: (advance(*arguments), clock())[0]
+    recipe = None if dtype == "auto" else kr.recipes.PAPER_CIFAR.replace(learning_rate=0.01)
+    # The same images many times over make an epoch that outlasts the benchmark.
+    data = kr.load_data({"train": (images, labels), "test": (images[:1], labels[:1])})
+    data.splits["train"] = data.splits["train"].take(np.arange(400 * batch_size) % len(labels))
+    clock = Clock(batch_size)
+    kr.train(data, f"resnet{depth}", recipe=recipe, batch_size=batch_size, precision=dtype, out=tempfile.mkdtemp())
+
+
+def convolution(depth: int, images: np.ndarray, labels: np.ndarray, batch_size: int, dtype: str) -> None:
+    """The images a second that the machine would train at the rate of one wide conv, with nothing else to do."""
+    import tensorflow as tf
+
+    import keras_resnets as kr
+
+    (multiply_adds,) = (row["multiply_adds"] for row in kr.models() if row["name"] == f"resnet{depth}")
+    x, kernel = (tf.cast(tf.random.normal(shape), dtype) for shape in ((64, 16, 16, 256), (3, 3, 256, 256)))
+    step = tf.function(lambda x, kernel: tf.nn.conv2d(x, kernel, 1, "VALID"))
+    Clock(64 * 14 * 14 * 9 * 256**2 / (3 * multiply_adds)).repeat(partial(step, x, kernel))
+
+
+CONTENDERS = {
+    "ours": ours,
+    "stock Keras": peers.stock_keras,
+    "PyTorch": partial(peers.pytorch, compiled=False),
+    "torch.compile": partial(peers.pytorch, compiled=True),
+    "convolution": convolution,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--depth", type=int, choices=SETTINGS, default=20)
+    parser.add_argument("--dtypes", nargs="+", choices=("float32", "bfloat16"), default=["float32", "bfloat16"])
+    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--no-torch", action="store_true")
+    parser.add_argument("--contender", help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    size, batch_size = SETTINGS[options.depth]
+    if options.contender:
+        name, dtype = options.contender.split(", ")
+        images = np.random.default_rng(0).integers(256, size=(16 * batch_size, size, size, 3), dtype=np.uint8)
+        return CONTENDERS[name](options.depth, images, np.arange(len(images)) % 10, batch_size, dtype)
+
+    has_torch = importlib.util.find_spec("torchvision") and not options.no_torch
+    names = [f"{name}, {dtype}" for dtype in options.dtypes for name in CONTENDERS if has_torch or "orch" not in name]
+    results = race(names + ["ours, auto"] * (options.depth == 20), options.rounds)
+    rows = []
+    for name, result in results.items():
+        dtype = name.split(", ")[1].replace("auto", options.dtypes[-1])
+        if not name.startswith("convolution"):
+            rows.append(
+                {
+                    "contender": name.replace("auto", "all defaults"),
+                    "images/s": round(result["speed"], 1 if size > 32 else None),
+                    f"over stock Keras, {options.dtypes[0]}": round(ratio(result, results[names[1]]), 2),
+                    "ours over it": round(ratio(results[f"ours, {dtype}"], result), 2),
+                    "first step (s)": round(result["first_step"], 1),
+                    "share of conv rate": f"{ratio(result, results[f'convolution, {dtype}']):.0%}",
+                }
+            )
+    publish(f"training-resnet{options.depth}", rows, results=results)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,101 @@
+"""Timing contenders in turns.
+
+Each contender is a process of its own, and only one runs at a time, for a second or two. A ratio is the median
+over the rounds of two contenders' speeds in the same round, so a machine whose speed drifts favours nobody.
+"""
+
+import json
+import os
+import platform
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterable
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+TURN_SECONDS = 1.5
+
+
+class Clock:
+    """A contender makes one when it begins to build its model, and calls it after each step."""
+
+    def __init__(self, items_per_step: float) -> None:
+        self.items, self.steps, self.started = items_per_step, None, time.perf_counter()
+
+    def __call__(self) -> None:
+        seconds = time.perf_counter() - self.started
+        if self.steps is None:
+            return self._end_turn(seconds)
+        self.steps += 1
+        if seconds >= TURN_SECONDS:
+            self._end_turn(self.steps * self.items / seconds)
+
+    def repeat(self, step: Callable[[], Any]) -> None:
+        while True:
+            step()
+            self()
+
+    def _end_turn(self, result: float) -> None:
+        print("result", result, flush=True)
+        if not sys.stdin.readline():
+            os._exit(0)
+        self.steps, self.started = 0, time.perf_counter()
+
+
+def race(names: Iterable[str], rounds: int) -> dict[str, dict[str, Any]]:
+    """Run this script again with `--contender NAME` for each. Gives their first steps and their rounds."""
+
+    def answer(process: subprocess.Popen[str]) -> float:
+        assert process.stdout
+        return next(float(line.split()[1]) for line in process.stdout if line.startswith("result"))
+
+    with tempfile.TemporaryDirectory() as scratch:
+        environment = os.environ | {"TF_CPP_MIN_LOG_LEVEL": "3", "TMPDIR": scratch, "TORCHINDUCTOR_CACHE_DIR": scratch}
+        processes, results = {}, {}
+        try:
+            for name in names:
+                command = [sys.executable, *sys.argv, "--contender", name]
+                pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+                processes[name] = subprocess.Popen(command, env=environment, text=True, **pipes)
+                results[name] = {"first_step": round(answer(processes[name]), 2), "rounds": []}
+            for _ in range(rounds + 1):
+                for name, process in processes.items():
+                    print(file=process.stdin, flush=True)
+                    results[name]["rounds"].append(round(answer(process), 2))
+        finally:
+            for process in processes.values():
+                process.communicate()
+    for result in results.values():
+        del result["rounds"][0]  # a warm-up
+        result["speed"] = median(result["rounds"])
+    return results
+
+
+def ratio(a: dict[str, Any], b: dict[str, Any]) -> float:
+    return median(x / y for x, y in zip(a["rounds"], b["rounds"], strict=True))
+
+
+def publish(name: str, rows: list[dict[str, Any]], **details: Any) -> None:
+    """Print a table, and store it in results/ for the docs."""
+    from keras_resnets.tables import show
+
+    show(list(rows[0]), (row.values() for row in rows))
+    record = {"command": " ".join(["python", *sys.argv]), "machine": _machine(), "rows": rows, **details}
+    (Path(__file__).parent / "results" / f"{name}.json").write_text(json.dumps(record) + "\n")
+
+
+def _machine() -> str:
+    cpu = Path("/proc/cpuinfo")
+    lines = cpu.read_text().splitlines() if cpu.exists() else []
+    name = next((line.split(": ")[1] for line in lines if line.startswith("model name")), platform.processor())
+    packages = []
+    for package in ("tensorflow", "keras", "torch", "onnxruntime"):
+        try:
+            packages.append(f"{package} {version(package)}")
+        except PackageNotFoundError:
+            continue
+    return f"{os.cpu_count()} cores of {name}; {', '.join(packages)}"

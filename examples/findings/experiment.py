@@ -1,0 +1,61 @@
+"""What the findings' scripts share: their options, their runs, and how they store a result."""
+
+import argparse
+import json
+import os
+import platform
+from pathlib import Path
+from typing import Any
+
+import keras_resnets as kr
+
+
+class Experiment:
+    """The `full` setting is the paper's. `reduced` fits a CPU, and `smoke` only shows that a script runs.
+
+    The keywords give each setting's values, as (full, reduced, smoke). Running a script again continues it.
+    """
+
+    def __init__(self, name: str, description: str | None, data: str = "cifar10", **values: tuple[Any, ...]) -> None:
+        settings = ("full", "reduced", "smoke")
+        parser = argparse.ArgumentParser(description=description)
+        parser.add_argument("--setting", choices=settings, default="full")
+        parser.add_argument("--data", default=data, help="a TFDS name, a folder or an .npz file")
+        parser.add_argument("--runs", type=Path, default=Path("runs"), help="where the run folders go")
+        parser.add_argument("--results", type=Path, default=Path(__file__).parent / "results")
+        options = parser.parse_args()
+        self.data, self.results = kr.load_data(options.data), options.results
+        self.name = f"{name}-{self.data.name}-{options.setting}"
+        self.folder = options.runs / self.name
+        self.values = {key: by_setting[settings.index(options.setting)] for key, by_setting in values.items()}
+        self.runs: list[kr.Run] = []
+
+    def __getitem__(self, key: str) -> Any:
+        return self.values[key]
+
+    def train(self, label: str, model: Any, seed: int = 0, **options: Any) -> kr.Run:
+        folder = self.folder / f"{label.replace(' ', '-')}-seed{seed}"
+        run = kr.train(self.data, model, recipe="paper", epochs=self["epochs"], seed=seed, out=folder, **options)
+        self.runs.append(run)
+        return run
+
+    def publish(self, rows: list[dict[str, Any]], **figures: Any) -> None:
+        """Print the table, and store it and the figures."""
+        self.results.mkdir(parents=True, exist_ok=True)
+        records = [json.loads(path.read_text()) for path in self.folder.rglob("run.json")]
+        result = {
+            "setting": self.values,
+            "machine": f"{os.cpu_count()} {platform.machine()} cores",
+            "ran": sorted({f"{r['replicas']} replica(s), {r['precision']}, XLA {r['xla']}" for r in records}),
+            "training_minutes": round(sum(row["seconds"] for run in self.runs for row in run.history) / 60, 1),
+            "rows": rows,
+        }
+        (self.results / f"{self.name}.json").write_text(json.dumps(result, indent=1) + "\n")
+        for name, figure in figures.items():
+            figure.savefig(self.results / f"{self.name}-{name}.png", dpi=110)
+        for row in rows:
+            print(", ".join(f"{key}: {value}" for key, value in row.items()))
+
+
+def error(accuracy: float) -> float:
+    return round(100 * (1 - accuracy), 2)

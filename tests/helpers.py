@@ -1,0 +1,74 @@
+import importlib.util
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import keras
+import numpy as np
+import pytest
+from PIL import Image
+
+COMMAND = str(Path(sys.executable).with_name("keras-resnets"))
+COLOURS = {"blue": (30, 40, 220), "green": (30, 200, 40), "red": (220, 40, 30)}
+
+
+def needs(module):
+    """Skip a test without this optional peer, which only its subprocess imports."""
+    return pytest.mark.skipif(not importlib.util.find_spec(module), reason=f"{module} is not installed")
+
+
+def python(code, *arguments, **environment):
+    """Run code in a fresh process, and give what it printed."""
+    command = [sys.executable, "-c", code, *map(str, arguments)]
+    done = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True, timeout=600)
+    assert done.returncode == 0, done.stderr[-4000:]
+    return done.stdout
+
+
+def wait_for(condition, process):
+    deadline = time.monotonic() + 240
+    while not condition():
+        assert process.poll() is None, "the process ended first"
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+def rows_in(path):
+    return len(path.read_text().splitlines()) - 1 if path.exists() else 0
+
+
+def pictures(count, *shape, seed=0):
+    return np.random.default_rng(seed).uniform(0, 255, (count, *shape)).astype("float32")
+
+
+def scramble(model, seed=0):
+    """Give BN and the biases values that a mistake cannot hide behind."""
+    random = np.random.default_rng(seed)
+    for weight in model.weights:
+        if weight.name in ("gamma", "moving_variance"):
+            weight.assign(random.uniform(0.5, 1.5, weight.shape))
+        elif weight.name in ("beta", "moving_mean", "bias"):
+            weight.assign(random.normal(0, 0.3, weight.shape))
+    return model
+
+
+def outputs(model, images, **options):
+    return keras.ops.convert_to_numpy(model(images, **options))
+
+
+def assert_same_weights(a, b, tolerance=1e-5):
+    for one, other in zip(a.weights, b.weights, strict=True):
+        np.testing.assert_allclose(one.numpy(), other.numpy(), atol=tolerance, rtol=0, err_msg=one.path)
+
+
+def photo_folder(root, counts=None, size=(20, 16), seed=0):
+    """Class folders of noisy pictures of one colour each."""
+    random = np.random.default_rng(seed)
+    for name, count in (counts or dict.fromkeys(COLOURS, 8)).items():
+        (root / name).mkdir(parents=True)
+        for number in range(count):
+            pixels = random.normal(COLOURS.get(name, (128, 128, 128)), 25, (size[1], size[0], 3))
+            Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(root / name / f"{number}.png")
+    return root

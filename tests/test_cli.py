@@ -1,0 +1,105 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from helpers import COMMAND, photo_folder, python
+
+from keras_resnets import cli
+
+
+@pytest.fixture
+def command(monkeypatch, capsys):
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["keras-resnets", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            cli.main()
+        return stop.value.code, *capsys.readouterr()
+
+    return run
+
+
+def test_help_does_not_import_keras():
+    code = """
+import sys
+sys.argv = ["keras-resnets", "train", "--help"]
+from keras_resnets.cli import app
+app(standalone_mode=False)
+print("keras" in sys.modules)
+"""
+    printed = python(code)
+    assert "--epochs" in printed
+    assert printed.endswith("False\n")
+
+
+def test_results_go_to_standard_output_and_tensorflow_says_nothing(digits_run):
+    done = subprocess.run([COMMAND, "evaluate", digits_run.folder, "digits", "--json"], capture_output=True, text=True)
+    assert (done.returncode, done.stderr, json.loads(done.stdout)["images"]) == (0, "", 359)
+
+
+def test_from_a_folder_to_predictions(command, tmp_path):
+    photo_folder(tmp_path / "photos", {"red": 10, "blue": 10})
+    (tmp_path / "photos/red").rename(tmp_path / "photos/[bold]red")
+    assert (
+        "test accuracy 100.00%"
+        in command("train", "photos", "--model", "resnet8", "--batch-size", 4, "--epochs", 12)[1]
+    )
+    assert "[bold]red" in command("evaluate", "runs/photos-resnet8", "photos")[1]
+    assert "[bold]red" in command("predict", "runs/photos-resnet8", "photos/blue/0.png")[1]
+    rows = json.loads(command("predict", "runs/photos-resnet8/model.keras", "photos/blue", "--top", 1, "--json")[1])
+    assert [row["classes"] for row in rows] == [["blue"]] * 10
+
+
+def test_models(command):
+    assert "25,557,032" in command("models")[1]
+
+
+MISTAKES = [
+    ("train missing/photos", "does not exist"),
+    ("train empty", "no class folders"),
+    ("train one", "at least two classes"),
+    ("train digits --model resnet21", "20 and 26"),
+    ("train digits --model rsnet20", "not a name"),
+    ("train digits --model corrupt.keras", "damaged"),
+    ("train digits --recipe quick", "fast, paper, finetune"),
+    ("train digits --recipe finetune", "trained model"),
+    ("train digits --epochs 0", "epochs"),
+    ("train digits --image-size 0", "image_size"),
+    ("train digits --out corrupt.keras/run", "Not a directory"),
+    ("evaluate resnet20 digits", "random weights"),
+    ("evaluate corrupt.keras digits", "damaged"),
+    ("evaluate empty digits", "holds no model"),
+    ("evaluate RUN five.npz", "5 channels"),
+    ("evaluate RUN corrupt.keras", "not an .npz"),
+    ("evaluate RUN digits --split val", "train, test"),
+    ("evaluate resnet20 digits --weights corrupt.safetensors", "damaged"),
+    ("predict RUN missing.png", "does not exist"),
+    ("predict RUN empty", "no images"),
+    ("predict RUN corrupt.keras", "not an image"),
+    ("predict RUN one --csv corrupt.keras/out.csv", "corrupt.keras"),
+    ("search one", "at least two classes"),
+    ("search digits --space all", "placement, shortcut, both"),
+    ("search digits --model corrupt.keras", "needs a name"),
+    ("search digits --depth 21", "20 and 26"),
+    ("search digits --out corrupt.keras/s", "Not a directory"),
+    ("analyze RUN one", "does not know the classes red"),
+    ("analyze RUN five.npz", "5 channels"),
+    ("analyze RUN digits --out corrupt.keras/r", "Not a directory"),
+    ("export RUN model.pt", "Cannot export"),
+    ("export RUN model.keras --int8 digits", "int8 needs"),
+    ("export RUN model.onnx --int8 empty", "at least two images"),
+    ("export RUN corrupt.keras/model.onnx", "corrupt.keras"),
+]
+
+
+@pytest.mark.parametrize(("line", "cause"), MISTAKES)
+def test_a_mistake_exits_with_2_and_names_its_cause(command, digits_run, tmp_path, line, cause):
+    (tmp_path / "empty").mkdir()
+    photo_folder(tmp_path / "one", {"red": 3})
+    for name in ("corrupt.keras", "corrupt.safetensors"):
+        (tmp_path / name).write_text("neither a model nor an image")
+    np.savez("five.npz", x_test=np.zeros((2, 8, 8, 5), np.uint8), y_test=[0, 1])
+    code, out, err = command(*(digits_run.folder if word == "RUN" else word for word in line.split()))
+    assert (code, out) == (2, "")
+    assert cause in err

@@ -1,0 +1,79 @@
+import csv
+import shutil
+
+import numpy as np
+import pytest
+from helpers import outputs, photo_folder, scramble
+from PIL import Image
+from sklearn import metrics
+
+import keras_resnets as kr
+
+
+def as_folder(root, images, labels):
+    for number, (image, label) in enumerate(zip(images, labels, strict=True)):
+        (root / str(label)).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image[..., 0]).convert("RGB").save(root / str(label) / f"{number}.png")
+    return root
+
+
+def test_scores_match_scikit_learn(digits, tmp_path):
+    images, labels = digits
+    model = scramble(kr.ResNetV1(8, input_shape=(8, 8, 1)))
+    probabilities = outputs(model, images)
+    result = kr.evaluate(model, digits, confusion="confusion.png")
+    assert result.accuracy == metrics.accuracy_score(labels, probabilities.argmax(axis=1))
+    assert result.top5_accuracy == metrics.top_k_accuracy_score(labels, probabilities, k=5)
+    assert result.loss == pytest.approx(-np.log(probabilities[np.arange(len(labels)), labels]).mean(), rel=1e-4)
+    np.testing.assert_array_equal(result.confusion, metrics.confusion_matrix(labels, probabilities.argmax(axis=1)))
+    assert Image.open(tmp_path / "confusion.png").width > 400
+
+
+def test_a_folder_with_some_classes_missing_is_matched_by_name(digits_run, digits, tmp_path):
+    images, labels = digits
+    folder = as_folder(tmp_path / "some", images[labels > 6], labels[labels > 6])
+    result = kr.evaluate(digits_run.folder, folder)
+    assert (list(result.per_class), result.images) == (["7", "8", "9"], (labels > 6).sum())
+    assert result.accuracy > 0.9
+    (folder / "7").rename(folder / "seven")
+    with pytest.raises(kr.UsageError, match="does not know the classes seven"):
+        kr.evaluate(digits_run.folder, folder)
+
+
+def test_a_model_without_names_needs_all_its_classes(tmp_path):
+    with pytest.raises(kr.UsageError, match="10 outputs without names"):
+        kr.evaluate(kr.ResNetV1(8), photo_folder(tmp_path))
+
+
+@pytest.mark.parametrize("views", ["ten_crop", "multi_scale"])
+def test_the_papers_views_average_their_probabilities(views):
+    model = scramble(kr.ResNetV1(8, input_shape=(None, None, 3)))
+    model.adopt(type(model.card)(kr.Transform((14, 14))))
+    image = np.random.default_rng(0).integers(256, size=(16, 24, 3), dtype=np.uint8)
+    if views == "ten_crop":
+        seen = [image[top : top + 14, left : left + 14] for top, left in ((0, 0), (0, 10), (2, 0), (2, 10), (1, 5))]
+    else:
+        seen = [np.asarray(Image.fromarray(image).resize((side * 3 // 2, side))) for side in (14, 16, 24, 30, 40)]
+    mean = np.mean([outputs(model, np.stack([view, view[:, ::-1]])) for view in seen], axis=(0, 1))
+    assert kr.evaluate(model, (image[None], [3]), views=views).loss == pytest.approx(-np.log(mean[3]), rel=1e-4)
+
+
+def test_predictions_are_best_first_from_files_or_arrays(digits_run, digits, tmp_path):
+    images, labels = digits[0][:1], digits[1][:1]
+    (from_file,) = kr.predict(digits_run.model, as_folder(tmp_path, images, labels), top=3)
+    (from_array,) = kr.predict(digits_run.model, images / 255, top=3)
+    probabilities = outputs(digits_run.model, images)[0]
+    assert from_file["classes"] == from_array["classes"] == [str(i) for i in np.argsort(-probabilities)[:3]]
+    assert from_file["probabilities"] == pytest.approx(np.sort(probabilities)[:-4:-1], abs=1e-5)
+
+
+def test_names_stay_text_in_a_spreadsheet_and_explanations_do_not_collide(tmp_path):
+    model = kr.ResNetV1(8, classes=2)
+    model.class_names = ["=1+1", "@猫"]
+    photos = photo_folder(tmp_path / "photos", {"red": 1, "blue": 1})
+    shutil.copy(photos / "red/0.png", "-2+3.png")
+    kr.predict(model, ["-2+3.png", photos], csv="out.csv", explain="why")
+    with (tmp_path / "out.csv").open(encoding="utf-8-sig") as file:
+        row = next(csv.DictReader(file))
+    assert (row["file"], {row["class_1"], row["class_2"]}) == ("'-2+3.png", {"'=1+1", "'@猫"})
+    assert len(list((tmp_path / "why").iterdir())) == 3

@@ -1,0 +1,77 @@
+import json
+
+import numpy as np
+import onnxruntime
+import pytest
+from helpers import outputs, pictures, python, scramble
+
+import keras_resnets as kr
+from keras_resnets.exporting import exporter, formats
+
+VARIANTS = {
+    "option A": {"shortcut": "dropout", "stochastic_depth": 0.3},
+    "v2": {"placement": "full_preact", "stem": "imagenet", "shortcut": "exclusive_gate", "downsample": "projection"},
+}
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.parametrize("suffix", formats.FORMATS)
+def test_each_format_gives_the_originals_outputs(tmp_path, suffix, variant):
+    model = scramble(kr.ResNetV1(8, input_shape=(33, 36, 3), classes=3, **VARIANTS[variant]))
+    model.class_names = ["a", "b", "c"]
+    result = kr.export(model, f"out/model{suffix}")
+    run = formats.FORMATS[suffix].load(result.path)
+    for count in (1, 3):
+        np.testing.assert_allclose(run(images := pictures(count, 33, 36, 3)), outputs(model, images), atol=1e-4)
+    card = json.loads(result.card.read_text())
+    assert (card["class_names"], card["transform"]["size"]) == (["a", "b", "c"], [33, 36])
+    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == [f"model{suffix}", f"model{suffix}.json"]
+
+
+def test_a_keras_export_opens_without_this_package_and_has_no_bn(digits_run, digits):
+    kr.export(digits_run.folder, "stock.keras")
+    np.save("images.npy", digits[0])
+    code = """
+import sys, keras, numpy as np
+sys.modules["keras_resnets"] = None
+model = keras.saving.load_model("stock.keras")
+assert not any(isinstance(layer, keras.layers.BatchNormalization) for layer in model.layers)
+np.save("found.npy", model(np.load("images.npy")))
+"""
+    python(code)
+    np.testing.assert_allclose(np.load("found.npy"), outputs(digits_run.model, digits[0]), atol=1e-4)
+
+
+@pytest.mark.parametrize("suffix", [".onnx", ".tflite"])
+def test_int8_is_smaller_and_as_accurate(digits_run, digits, suffix):
+    path = kr.export(digits_run.model, f"small{suffix}", int8="digits").path
+    assert path.stat().st_size < 2 * digits_run.model.count_params()
+    found = formats.FORMATS[suffix].load(path)(digits[0].astype("float32"))
+    assert np.mean(found.argmax(axis=1) == digits[1]) > 0.95
+    if suffix == ".onnx":
+        session = onnxruntime.InferenceSession(path)
+        assert json.loads(session.get_modelmeta().custom_metadata_map["class_names"]) == list("0123456789")
+        assert [value.name for value in (*session.get_inputs(), *session.get_outputs())] == ["images", "outputs"]
+
+
+def test_an_export_that_differs_is_not_written(tmp_path, monkeypatch):
+    model, fold = scramble(kr.ResNetV1(8)), exporter.fold
+    monkeypatch.setattr(exporter, "fold", lambda chain: fold(chain.edited((), [1])))
+    with pytest.raises(kr.UsageError, match="not written"):
+        kr.export(model, "wrong.keras")
+    assert not list(tmp_path.iterdir())
+
+
+def test_an_export_replaces_only_an_export(tmp_path):
+    model = kr.ResNetV1(8)
+    model.save("mine.keras")
+    for precious in ("mine.keras", tmp_path):
+        with pytest.raises(kr.UsageError, match="not replaced"):
+            kr.export(model, precious)
+    assert [kr.export(model, "served").path.name for _ in range(2)] == ["served"] * 2
+
+
+def test_a_missing_exporter_names_its_install_command(monkeypatch):
+    monkeypatch.setattr(exporter.importlib.util, "find_spec", lambda name: None)
+    with pytest.raises(kr.UsageError, match=r'pip install "\.\[onnx\]"'):
+        kr.export("resnet8", "a.onnx")

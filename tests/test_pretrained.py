@@ -1,0 +1,122 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+import safetensors.numpy
+from helpers import needs, outputs, pictures, python, scramble
+
+import keras_resnets as kr
+from keras_resnets.data.images import read
+
+TIMM_NETS = ["resnet18", "resnetv2_18", "resnetv2_50"]
+SIZES = [(64, 64), (65, 65), (97, 131)]
+WRITE = """
+import sys, numpy as np, timm, torch
+torch.manual_seed(0)
+for name in sys.argv[1:]:
+    net = timm.create_model(name, num_classes=7, zero_init_last=False).eval()
+    for key, tensor in net.state_dict().items():
+        if tensor.ndim == 1:
+            tensor.uniform_(*((0.5, 1.5) if key.endswith(("weight", "running_var")) else (-0.3, 0.3)))
+    timm.models._hub.save_for_hf(net, name, model_config={"label_names": list("abcdefg")}, safe_serialization=True)
+    mean, std = (np.float32(net.pretrained_cfg[key]) for key in ("mean", "std"))
+    with torch.no_grad(), np.load("images.npz") as images:
+        inputs = [torch.from_numpy((images[key] / 255 - mean) / std).permute(0, 3, 1, 2) for key in images]
+        np.save(name + "/logits.npy", [net(x).numpy() for x in inputs])
+"""
+
+
+@pytest.fixture(scope="module")
+def timm_folders(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("timm")
+    np.savez(folder / "images.npz", *(pictures(2, *size, 3) for size in SIZES))
+    python(f"import os; os.chdir({str(folder)!r})\n{WRITE}", *TIMM_NETS)
+    return folder
+
+
+@needs("timm")
+def test_checkpoints_that_timm_writes_give_its_logits_at_even_and_odd_sizes(timm_folders):
+    for name in TIMM_NETS:
+        model = kr.from_pretrained(timm_folders / name, input_shape=(None, None, 3), classifier_activation=None)
+        assert (model.architecture.name, model.class_names) == (name, list("abcdefg"))
+        for size, expected in zip(SIZES, np.load(timm_folders / name / "logits.npy"), strict=True):
+            np.testing.assert_allclose(
+                outputs(model, pictures(2, *size, 3)), expected, atol=1e-4 * np.abs(expected).max()
+            )
+    with pytest.raises(kr.UsageError, match="stride_on"):
+        kr.ResNetV2(50, stride_on="1x1", weights=timm_folders / "resnetv2_50")
+    with pytest.raises(kr.UsageError, match="placement"):
+        kr.ResNetV1(18, placement="relu_before_add", weights=timm_folders / "resnet18")
+    shutil.copytree(timm_folders / "resnet18", "other")
+    with open("other/config.json", "w") as file:  # noqa: PTH123
+        json.dump({"architecture": "resnet18d"}, file)
+    with pytest.raises(kr.UsageError, match="not a net of the ResNet papers"):
+        kr.from_pretrained("other")
+
+
+@pytest.mark.parametrize("depth", [20, 56])
+def test_cifar_nets_trained_in_pytorch_give_its_logits_and_error(real_data, cifar_test, depth):
+    expected = json.loads((real_data / "cifar10-weights/expected.json").read_text())[f"resnet{depth}"]
+    model = kr.ResNetV1(depth, weights=real_data / f"cifar10-weights/cifar10-resnet{depth}.safetensors")
+    images = np.stack([read(cifar_test / name, 3) for name in expected["logits"]])
+    np.testing.assert_allclose(kr.predictor(model)(images), list(expected["logits"].values()), atol=1e-3)
+    result = kr.evaluate(model, cifar_test)
+    assert (result.images, round(100 * (1 - result.accuracy), 2)) == (10_000, expected["test_error_percent"])
+
+
+def test_loading_is_strict(real_data):
+    tensors = safetensors.numpy.load_file(real_data / "cifar10-weights/cifar10-resnet20.safetensors")
+    tensors["extra.weight"] = tensors.pop("layer2.1.conv1.weight")
+    safetensors.numpy.save_file(tensors, "odd.safetensors")
+    with pytest.raises(kr.UsageError, match=r"Missing.*layer2\.1\.conv1\.weight\n.*Unused.*extra\.weight"):
+        kr.ResNetV1(20, weights="odd.safetensors")
+
+
+@pytest.mark.download
+@pytest.mark.parametrize("depth", [18, 50])
+def test_imagenet_weights_give_timms_logits_from_the_jpeg_files(real_data, depth):
+    model, reference = kr.ResNetV1(depth, weights="imagenet"), np.load(real_data / "imagenet-sample/logits.npz")
+    paths = [real_data / "imagenet-sample/images" / name for name in reference["files"]]
+    images = np.stack([model.transform(read(path, 3)) for path in paths])
+    np.testing.assert_allclose(kr.predictor(model)(images), reference[f"resnet{depth}.a1_in1k"], atol=1e-3)
+    assert (model.licence, model.class_names[207]) == ("apache-2.0", "golden retriever")
+
+
+@pytest.mark.download
+def test_a_transformers_repository_loads_and_matches_wordnet_folders(real_data, tmp_path):
+    for path in sorted((real_data / "imagenet-sample/images").iterdir())[:12]:
+        (folder := tmp_path / path.name.split("_")[0]).mkdir()
+        shutil.copy(path, folder)
+    assert kr.evaluate("hf://microsoft/resnet-50", tmp_path).top5_accuracy > 0.9
+
+
+@pytest.mark.download
+def test_downloaded_weights_work_offline_and_others_say_why_not():
+    assert kr.ResNetV1(18, weights="imagenet", classes=3).class_names is None
+    code = """
+import sys, keras_resnets as kr
+print(kr.ResNetV1(18, weights="imagenet").transform.crop_fraction, "torch" in sys.modules)
+try:
+    kr.from_pretrained("hf://nobody/nothing")
+except kr.UsageError as error:
+    print(error)
+"""
+    assert python(code, HF_HUB_OFFLINE="1").startswith("0.95 False\nCould not download")
+
+
+def test_a_pickle_is_refused_with_the_line_that_converts_it(tmp_path):
+    (tmp_path / "net.pth").write_bytes(b"\x80\x02")
+    with pytest.raises(kr.UsageError, match=r"pickle(.|\n)*save_file"):
+        kr.ResNetV1(20, weights="net.pth")
+
+
+@pytest.mark.parametrize(("channels", "mix"), [(1, [0, 0, 0]), (6, None), (13, None)])
+def test_the_stem_adapts_to_other_channels(channels, mix):
+    """Away from the borders, where padding differs, the stem sees what the RGB stem would."""
+    colour = scramble(kr.ResNetV1(8, include_top=False))
+    colour.save_weights("colour.weights.h5")
+    other = kr.ResNetV1(8, include_top=False, input_shape=(None, None, channels), weights="colour.weights.h5")
+    rgb = pictures(1, 64, 64, 3)[..., mix or [0, 1, 2]]
+    expected, found = outputs(colour, rgb), outputs(other, rgb[..., np.arange(channels) % 3])
+    np.testing.assert_allclose(found[:, 5:-5, 5:-5], expected[:, 5:-5, 5:-5], atol=1e-4 * expected.max())
