@@ -83,8 +83,9 @@ class Unit:
         return self.keeps_shape and not self.shared
 
     def map(self, edit: Callable[[Path], Path]) -> "Unit":
-        paths = {name: getattr(self, name) for name in ("shared", "branch", "shortcut", "gate", "after")}
-        return replace(self, **{name: path and edit(path) for name, path in paths.items()})
+        shared, gate, after = edit(self.shared), edit(self.gate), edit(self.after)
+        branch, shortcut = self.branch and edit(self.branch), self.shortcut and edit(self.shortcut)
+        return replace(self, shared=shared, branch=branch, shortcut=shortcut, gate=gate, after=after)
 
 
 def _run_if(condition: Tensor, path: Path, x: Tensor, like: Tensor) -> Tensor:

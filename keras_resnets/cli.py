@@ -124,7 +124,7 @@ def search(
     out: Annotated[Path | None, Option(help="The search folder.", show_default="searches/DATA-MODEL-SPACE")] = None,
 ) -> None:
     """Rank shortcuts and placements on a validation split. The same command again continues the search."""
-    result = kr.search(**locals())
+    result = kr.search.search(**locals())
     rows = (
         (row["rank"], row["variant"], f"{row['val_accuracy']:.2%}", row["diverged"] or None) for row in result.ranking
     )

@@ -64,7 +64,7 @@ def _absorb(conv: keras.layers.Conv2D, scale: Any, offset: Any, policy: str) -> 
 
 
 def _copy(layer: keras.Layer, policy: str, weights: list[np.ndarray] | None = None, **changes: Any) -> Any:
-    stock = next(cls for cls in type(layer).__mro__ if cls.__module__.startswith("keras."))
+    stock: Any = next(cls for cls in type(layer).__mro__ if cls.__module__.startswith("keras."))
     config = layer.get_config() | {"dtype": policy, "trainable": True} | changes
     copy = stock.from_config(config | ({"kernel_initializer": "zeros"} if "kernel_initializer" in config else {}))
     if weights := weights or layer.get_weights():

@@ -23,7 +23,7 @@ def load_model(model: ResNet | PathLike | dict[str, Any], weights: PathLike | No
     """
     options = model if isinstance(model, dict) else parse_name(model) if isinstance(model, str) else None
     if options and not (isinstance(model, str) and weights is None and Path(model).is_dir()):
-        return build(**{"weights": weights} | options)
+        return build(**options if weights is None else options | {"weights": weights})
     if weights is not None:
         raise UsageError("weights goes with a model's name, such as resnet18. This model brings its own.")
     if not isinstance(model, str | os.PathLike):

@@ -37,7 +37,9 @@ class Recipe:
         zoom: The range from which the image's shorter side is drawn, as multiples of the crop's.
         colour_noise: The standard deviation of AlexNet's noise along the colours' principal axes.
         head_only: The fraction of the run in which only the classifier trains.
-        backbone_rate: The rate of all other layers, as a multiple of the classifier's.
+        backbone_rate: The rate of the last stage, as a multiple of the classifier's. After `head_only` it
+            rises from zero over another `ramp`.
+        stage_decay: The rate of each earlier stage, and then of the stem, as a multiple of the next one's.
         freeze_bn: Leave BN's weights and averages as they are.
         validation: The share of the training images to hold out, if the data has no validation split.
         views: How the final evaluation sees an image: `"center"`, `"ten_crop"` or `"multi_scale"`.
@@ -64,6 +66,7 @@ class Recipe:
     colour_noise: float = 0.0
     head_only: float = 0.0
     backbone_rate: float = 1.0
+    stage_decay: float = 1.0
     freeze_bn: bool = False
     validation: float = 0.0
     views: str = "center"
@@ -79,7 +82,7 @@ class Recipe:
         for name in ("momentum", "ramp", "label_smoothing", "validation"):
             if not 0 <= getattr(self, name) < 1:
                 raise UsageError(f"{name} must be at least 0 and below 1, not {getattr(self, name)}.")
-        for name in ("learning_rate", "weight_decay", "backbone_rate", "head_only", "colour_noise"):
+        for name in ("learning_rate", "weight_decay", "backbone_rate", "stage_decay", "head_only", "colour_noise"):
             if not getattr(self, name) >= 0:
                 raise UsageError(f"{name} must be at least 0, not {getattr(self, name)}.")
         if self.zoom and not 1 <= self.zoom[0] <= self.zoom[1]:
@@ -89,7 +92,9 @@ class Recipe:
         """The same recipe with other values. New `epochs` take the place of `steps`."""
         for name in changes:
             check_choice("recipe setting", name, vars(self))
-        return dataclasses.replace(self, **({"steps": None} if "epochs" in changes else {}) | changes)
+        if "epochs" in changes:
+            changes.setdefault("steps", None)
+        return dataclasses.replace(self, **changes)
 
     def rate(self, step: int, steps: int) -> float:
         """The learning rate of update `step`, counted from 0, in a run of `steps`."""
@@ -101,6 +106,11 @@ class Recipe:
         if self.schedule == "linear":
             return self.learning_rate * (steps - step) / (steps - rise)
         return self.learning_rate / 10 ** sum(step >= max(1, round(drop * steps)) for drop in self.drops)
+
+    def thaw(self, step: int, steps: int) -> float:
+        """How far the backbone is unfrozen at update `step`, from 0 to 1."""
+        since = step + 1 - math.ceil(self.head_only * steps)
+        return min(max(since / (self.ramp * steps + 1), 0.0), 1.0) if self.head_only else 1.0
 
 
 PAPER_CIFAR = Recipe("paper", steps=64_000, shift=4)
@@ -131,22 +141,23 @@ FAST = Recipe(
 
 FINETUNE = Recipe(
     "finetune",
-    epochs=12,
+    epochs=15,
     batch_size=32,
     optimizer="adamw",
     learning_rate=3e-3,
     weight_decay=0.01,
     schedule="linear",
-    ramp=0.1,
+    ramp=0.05,
     label_smoothing=0.1,
     balance=1.0,
     zoom=(1.0, 1.3),
-    head_only=0.15,
-    backbone_rate=0.1,
+    head_only=0.35,
+    backbone_rate=0.5,
+    stage_decay=0.3,
     freeze_bn=True,
     validation=0.1,
 )
-"""For pretrained weights: first the head, then the backbone at a lower rate."""
+"""For pretrained weights: first the head, then the backbone, at rates that fall towards the stem."""
 
 
 def _paper(net: Architecture) -> Recipe:

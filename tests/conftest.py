@@ -1,12 +1,19 @@
 import os
+import shutil
+import sys
+import tarfile
+from functools import cache
 from pathlib import Path
 
 import keras
 import numpy as np
 import pytest
+from helpers import photo_folder
 from hypothesis import settings
 
 import keras_resnets as kr
+from keras_resnets import cli
+from keras_resnets.training import plan
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -17,6 +24,21 @@ def pytest_configure():
 
     (cpu,) = tf.config.list_physical_devices("CPU")
     tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("download") and not hub_answers():
+        pytest.skip("the Hugging Face hub cannot be reached")
+
+
+@cache
+def hub_answers():
+    from huggingface_hub import errors, hf_hub_download
+
+    try:
+        return hf_hub_download("timm/resnet18.a1_in1k", "config.json")
+    except errors.LocalEntryNotFoundError:
+        return None
 
 
 @pytest.fixture(autouse=True)
@@ -35,8 +57,6 @@ def real_data():
 @pytest.fixture(scope="session")
 def cifar_test(real_data, tmp_path_factory):
     """CIFAR-10's test images, under test/CLASS/."""
-    import tarfile
-
     folder = tmp_path_factory.mktemp("cifar10")
     for path in (real_data / "cifar10").glob("*test*.tar.xz"):
         with tarfile.open(path) as archive:
@@ -62,3 +82,27 @@ def noise():
     images = random.integers(256, size=(61, 8, 8, 3), dtype=np.uint8)
     labels = np.arange(61) % 3
     return (images[:48], labels[:48]), (images[48:], labels[48:])
+
+
+@pytest.fixture
+def short_runs(monkeypatch):
+    """Cut every run to two steps, and lay out small stand-ins for the data that the docs and examples name."""
+    choose = plan.choose_recipe
+    monkeypatch.setattr(plan, "choose_recipe", lambda *a, **k: choose(*a, **k).replace(steps=2, batch_size=8))
+    for name in ("cifar10", "imagenet2012", "photos", "new-photos"):
+        photo_folder(Path(name), {"red": 6, "green": 6, "blue": 6})
+    for name in ("photo.jpg", "seven.png"):
+        shutil.copy("photos/red/0.png", name)
+
+
+@pytest.fixture
+def command(monkeypatch, capsys):
+    """Run the command line in this process. Gives its exit code, output and errors."""
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["keras-resnets", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            cli.main()
+        return stop.value.code, *capsys.readouterr()
+
+    return run

@@ -1,23 +1,9 @@
 import json
 import subprocess
-import sys
 
 import numpy as np
 import pytest
 from helpers import COMMAND, photo_folder, python
-
-from keras_resnets import cli
-
-
-@pytest.fixture
-def command(monkeypatch, capsys):
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["keras-resnets", *map(str, arguments)])
-        with pytest.raises(SystemExit) as stop:
-            cli.main()
-        return stop.value.code, *capsys.readouterr()
-
-    return run
 
 
 def test_help_does_not_import_keras():

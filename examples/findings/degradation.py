@@ -1,4 +1,4 @@
-"""Degradation: depth raises a plain net's training error and lowers a ResNet's (Deep Residual Learning, Figures 6, 7)."""
+"""Depth raises a plain net's training error and lowers a ResNet's (Deep Residual Learning, Figures 6 and 7)."""
 
 from experiment import Experiment, error
 from matplotlib.figure import Figure

@@ -22,7 +22,8 @@ def layer_responses(model: ResNet, images: Any) -> dict[str, float]:
 
     In an original net this is Figure 7 of Deep Residual Learning. The BNs of projections are left out.
     """
-    images, names = checked_images(model, images), []
+    images = checked_images(model, images)
+    names: list[str] = []
 
     def moments(x: Tensor) -> Tensor:
         found: dict[str, Tensor] = {}

@@ -35,7 +35,8 @@ def read_folder(root: Path) -> Data:
 
 def image_files(paths: Iterable[Path]) -> list[Path]:
     """The images in and below these paths. A file is one if its suffix or its content says so."""
-    images, others = [], []
+    images: list[Path] = []
+    others: list[Path] = []
     for file in _walk(paths):
         is_image = file.suffix.lower() in SUFFIXES or (file.is_file() and measure(file))
         (images if is_image else others).append(file)

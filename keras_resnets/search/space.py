@@ -68,7 +68,9 @@ class ResNetHyperModel(keras_tuner.HyperModel):
         }
         for name in {"placement", "shortcut", "depth"} & set(self.searched):  # refuse a bad value before any trial
             for value in self.choices[name]:
-                expand(**{key: self.base.get(key) for key in ("depth", "family", "unit")} | {name: value})
+                expand(
+                    **{key: self.base[key] for key in self.base.keys() & {"depth", "family", "unit"}} | {name: value}
+                )
 
     def sample(self, hp: keras_tuner.HyperParameters) -> dict[str, Any]:
         """Declare the hyperparameters, and give the values of the active ones."""

@@ -17,7 +17,7 @@ from typing import Any
 import keras
 import keras_tuner
 
-from keras_resnets import figures, files, recipes
+from keras_resnets import figures, files
 from keras_resnets.architecture import SHORTCUT_SETTINGS, expand
 from keras_resnets.data import load_data
 from keras_resnets.errors import DivergedError, UsageError, check_choice, check_count
@@ -83,10 +83,8 @@ def search(
     hypermodel = ResNetHyperModel(base, space, depths=depths, learning_rates=learning_rates, choices=choices)
     net = expand(**base)
     # All variants get one recipe. That of a v2 net has the warm-up which Identity Mappings gives them all.
-    recipe = (
-        recipe if isinstance(recipe, Recipe) else recipes.get(recipe or "fast", replace(net, placement="full_preact"))
-    )
-    recipe = recipe.replace(**{k: v for k, v in (("epochs", epochs), ("batch_size", batch_size)) if v is not None})
+    v2 = replace(net, placement="full_preact")
+    recipe = plan.choose_recipe(recipe, v2, False, data, epochs=epochs, batch_size=batch_size)
     folder = Path(out or Path("searches", f"{data.name}-{net.name}-{space}")).expanduser()
     settings = {
         "data": data.fingerprint(),

@@ -29,8 +29,8 @@ class Engine(Protocol):
     def start(self, step: Step, state: Arrays) -> None:
         """Place the chief's state on every replica."""
 
-    def train(self, shards: Sequence[Arrays], rate: float, head_only: bool) -> None:
-        """Take one step, with a shard of the batch for each local replica."""
+    def train(self, shards: Sequence[Arrays], rate: float, thaw: float) -> None:
+        """Take one step, with a shard of the batch for each local replica. See `Recipe.thaw`."""
 
     def score(self, shards: Sequence[Arrays]) -> np.ndarray:
         """The totals of one batch over all replicas."""

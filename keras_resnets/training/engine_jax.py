@@ -28,15 +28,15 @@ class JaxEngine:
         return jax.lax.scan(lambda x, row: body(x, *row), x, rows)
 
     def start(self, step: Step, state: Arrays) -> None:
-        def train(state: Tensors, batch: Tensors, rate: Tensor, head_only: bool) -> Tensors:
-            return state | step.update(state, step.gradients(state, batch, head_only), rate, head_only)
+        def train(state: Tensors, batch: Tensors, rate: Tensor, thaw: Tensor, head_only: bool) -> Tensors:
+            return state | step.update(state, step.gradients(state, batch, head_only), rate, thaw)
 
         self._state = jax.device_put(state)
-        self._train = jax.jit(train, static_argnums=3)
+        self._train = jax.jit(train, static_argnums=4)
         self._score = jax.jit(step.score)
 
-    def train(self, shards: Sequence[Arrays], rate: float, head_only: bool) -> None:
-        self._state = self._train(self._state, shards[0], np.float32(rate), head_only)
+    def train(self, shards: Sequence[Arrays], rate: float, thaw: float) -> None:
+        self._state = self._train(self._state, shards[0], np.float32(rate), np.float32(thaw), thaw == 0)
 
     def score(self, shards: Sequence[Arrays]) -> np.ndarray:
         return np.asarray(self._score(self._state, shards[0]))

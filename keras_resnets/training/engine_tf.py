@@ -72,20 +72,18 @@ class TensorFlowEngine:
         with self.strategy.scope():
             variables = self._variables = {name: tf.Variable(value, **copies) for name, value in state.items()}
         strategy = self.strategy
-        gradients, update, score = (
-            tf.function(function, jit_compile=True, autograph=False) if self.xla else function
-            for function in (step.gradients, step.update, step.score)
-        )
+        compiled: Any = tf.function(jit_compile=True, autograph=False) if self.xla else lambda function: function
+        gradients, update, score = compiled(step.gradients), compiled(step.update), compiled(step.score)
 
         def values() -> Tensors:
             return {name: tf.convert_to_tensor(variable) for name, variable in variables.items()}
 
-        def train_replica(batch: Tensors, rate: Tensor, head_only: bool) -> None:
+        def train_replica(batch: Tensors, rate: Tensor, thaw: Tensor, head_only: bool) -> None:
             state = values()
             # An input that is passed through has no device, and the all-reduce needs one.
             shares = tf.nest.map_structure(tf.identity, gradients(state, batch, head_only))
             summed = tf.distribute.get_replica_context().all_reduce("SUM", shares)
-            for name, value in update(state, summed, rate, head_only).items():
+            for name, value in update(state, summed, rate, thaw).items():
                 variables[name].assign(value)
 
         def score_all(batch: Tensors) -> Tensor:
@@ -94,9 +92,11 @@ class TensorFlowEngine:
         self._train = tf.function(lambda *arguments: strategy.run(train_replica, arguments), autograph=False)
         self._score = tf.function(score_all, autograph=False)
 
-    def train(self, shards: Sequence[Arrays], rate: float, head_only: bool) -> None:
+    def train(self, shards: Sequence[Arrays], rate: float, thaw: float) -> None:
         with _explaining_failures():
-            self._train(self._distribute(shards), np.float32(rate), head_only)
+            self._train(
+                self._distribute(shards), tf.constant(rate, tf.float32), tf.constant(thaw, tf.float32), thaw == 0
+            )
 
     def score(self, shards: Sequence[Arrays]) -> np.ndarray:
         with _explaining_failures():

@@ -82,6 +82,13 @@ class FlatNet:
         self.variables = Vectors(*([v for block in kind for v in block] for kind in zip(*self._blocks, strict=True)))
         self.classifier_size = _size(_variables(layers_of([self.chain.classifier])).weights)
 
+    def stages_to_go(self) -> np.ndarray:
+        """For each weight before the classifier's, how many stages follow its own. The stem is stage 0."""
+        last = self.chain.units[-1].stage
+        stages = [0, *(units[0].stage for units in self.runs), last]
+        each = np.repeat(stages, [_size(block.weights) for block in self._blocks])
+        return last - each[: len(each) - self.classifier_size]
+
     def seeds(self, seed: Tensor) -> Tensor:
         """A different state for each layer that draws random numbers."""
         return ops.convert_to_tensor(np.arange(_size(self.variables.seeds), dtype=np.int32)) + seed
@@ -96,8 +103,10 @@ class FlatNet:
         pieces = [np.broadcast_to(value(v), v.shape).ravel() for v in getattr(self.variables, kind)]
         return np.concatenate(pieces, dtype=np.float32)
 
-    def unpack(self, kind: str, vector: np.ndarray) -> None:
-        variables = getattr(self.variables, kind)
+    def unpack(self, state: dict[str, np.ndarray]) -> None:
+        """Give the model's variables the weights and averages of a state."""
+        variables = self.variables.weights + self.variables.averages
+        vector = np.concatenate([state["weights"], state["averages"]])
         pieces = np.split(vector, np.cumsum([_size([variable]) for variable in variables])[:-1])
         for variable, piece in zip(variables, pieces, strict=True):
             variable.assign(piece.reshape(variable.shape))

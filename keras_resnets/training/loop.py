@@ -20,6 +20,8 @@ from keras_resnets.training.step import Step
 
 CHECKPOINT_SECONDS = 120
 
+HeldOut = dict[str, tuple[Decoded, np.ndarray]]
+
 
 class Loop:
     """Trains from a folder's checkpoint, or from the start. `state` is always the last good one."""
@@ -29,7 +31,7 @@ class Loop:
         engine: Engine,
         step: Step,
         batches: TrainingBatches,
-        held_out: dict[str, tuple[Decoded, np.ndarray]],
+        held_out: HeldOut,
         folder: RunFolder,
     ) -> None:
         self.engine, self.recipe, self.batches, self.held_out = engine, step.recipe, batches, held_out
@@ -44,16 +46,21 @@ class Loop:
         self._traced: set[bool] = set()
         self._saved_at = self._drawn_at = time.monotonic()
 
-    def run(self) -> None:
-        if self.position:
+    def run(self) -> tuple[dict[str, Any], DivergedError | None]:
+        """Gives the final scores on each held-out split, or else why there are none."""
+        if 0 < self.position < self.steps:
             progress.note(f"Continuing from step {self.position:,} of {self.steps:,}.")
-        with self._catching_signals():
-            while self.position < self.steps:
-                self._epoch()
+        try:
+            with self._catching_signals():
+                while self.position < self.steps:
+                    self._epoch()
+        except DivergedError as error:
+            return {}, error
+        return {split: self.score(split) for split in self.held_out}, None
 
     def score(self, split: str) -> dict[str, Any]:
         batches = evaluation_batches(*self.held_out[split], self.batches.sharding)
-        return _means(np.sum([self.engine.score(shards) for shards in batches], axis=0, dtype=np.float64))
+        return _means(sum(map(self.engine.score, batches), np.zeros(3)))
 
     @property
     def images_per_second(self) -> float | None:
@@ -86,11 +93,11 @@ class Loop:
         """Take some steps. A worker's wish to stop travels with the gradients, so that all stop together."""
         started, traced = time.perf_counter(), len(self._traced)
         for _ in range(count):
-            head_only = self.position < self.recipe.head_only * self.steps
-            shards = [shard | {"stop": np.float32(self._signal)} for shard in next(stream)]
-            self.engine.train(shards, self.recipe.rate(self.position, self.steps), head_only)
+            thaw = self.recipe.thaw(self.position, self.steps)
+            shards = [shard | {"stop": np.array(self._signal, np.float32)} for shard in next(stream)]
+            self.engine.train(shards, self.recipe.rate(self.position, self.steps), thaw)
             self.position += 1
-            self._traced.add(head_only)
+            self._traced.add(thaw == 0)
         self._check_finite(self.engine.read("totals"))
         if traced == len(self._traced):
             self._steady_steps += count

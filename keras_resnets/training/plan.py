@@ -1,7 +1,7 @@
 """What a run leaves unsaid comes from its data: the model, its shape and head, the recipe and the splits."""
 
 import hashlib
-from dataclasses import replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,40 @@ SMALL_IMAGE = 64  # up to here, the CIFAR nets and stem suit
 TEST_SHARE = 0.2
 
 
+@dataclass(frozen=True)
+class Job:
+    """All that decides the result of a run."""
+
+    model: ResNet
+    data: Data
+    recipe: Recipe
+    precision: str
+    seed: int
+    sync_bn: bool
+
+    def settings(self) -> dict[str, Any]:
+        """The same as JSON, which a folder's run must share in order to be continued."""
+        images = {name: len(split) for name, split in self.data.splits.items()}
+        return {
+            "data": {"fingerprint": self.data.fingerprint(), "images": images},
+            "architecture": self.model.architecture.to_json(),
+            "transform": asdict(self.model.transform),
+            "start": self._start() if self.model.is_trained else "random",
+            "frozen": self.model.get_config()["frozen"],
+            "recipe": asdict(self.recipe),
+            "precision": self.precision,
+            "seed": self.seed,
+            "sync_bn": self.sync_bn,
+        }
+
+    def _start(self) -> str:
+        """A digest of the trained weights, without the head, which may be fresh."""
+        chain, digest = self.model.chain, hashlib.sha256()
+        for weight in (weight for layer in chain.layers if layer is not chain.classifier for weight in layer.weights):
+            digest.update(weight.numpy().tobytes())
+        return digest.hexdigest()[:16]
+
+
 def check_classes(data: Data) -> None:
     present = np.unique(data.split("train").labels)
     if len(present) < 2:
@@ -36,13 +70,16 @@ def choose_splits(data: Data, recipe: Recipe) -> Data:
     return data if len(data.splits) > 1 else data.hold_out("test", TEST_SHARE)
 
 
-def choose_recipe(recipe: Recipe | str | None, model: ResNet, **changes: Any) -> Recipe:
-    if recipe == "finetune" and not model.is_trained:
+def choose_recipe(
+    recipe: Recipe | str | None, net: Architecture, is_trained: bool, data: Data, **changes: Any
+) -> Recipe:
+    if recipe == "finetune" and not is_trained:
         raise UsageError("The finetune recipe needs a trained model to start from, such as --weights imagenet.")
     if not isinstance(recipe, Recipe):
-        name = recipe or ("finetune" if model.is_trained else "fast")
-        size = (*model.transform.size, model.architecture.input_shape[2])
-        recipe = recipes.get(name, replace(model.architecture, input_shape=size))
+        recipe = recipes.get(recipe or ("finetune" if is_trained else "fast"), net)
+        if recipe.name != "paper":  # a small set needs small batches, to get enough steps from its epochs
+            tenth = 2 ** int(np.log2(max(len(data.split("train")) / 10, 8)))
+            recipe = recipe.replace(batch_size=min(recipe.batch_size, tenth))
     return recipe.replace(**{name: value for name, value in changes.items() if value is not None})
 
 
@@ -114,14 +151,3 @@ def _refit(model: ResNet, data: Data, image_size: int | None) -> ResNet:
 def _check_head(net: Architecture, data: Data) -> None:
     if not net.include_top or net.classes != len(data.classes):
         raise UsageError(f"{data.name} needs a model with include_top=True and classes={len(data.classes)}.")
-
-
-def starting_point(model: ResNet) -> str:
-    """Tells apart runs that begin from different trained weights."""
-    if not model.is_trained:
-        return "random"
-    digest = hashlib.sha256()
-    for layer in model.chain.layers:
-        for weight in layer.weights if layer is not model.chain.classifier else ():
-            digest.update(weight.numpy().tobytes())
-    return digest.hexdigest()[:16]

@@ -2,6 +2,8 @@
 
 import json
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
@@ -64,9 +66,21 @@ class RunFolder:
         self.path, self.record = path, record
         self.history: History = []
 
+    @classmethod
+    @contextmanager
+    def open(cls, path: Path | None, settings: dict[str, Any]) -> Iterator["RunFolder"]:
+        if path is None:
+            yield cls(None, {})
+            return
+        with files.claim(path / RECORD, RUN_FORMAT, settings, OUTPUTS) as record:
+            folder = cls(path, record)
+            if folder.is_finished and not (path / CHECKPOINT).exists():
+                raise UsageError(f"{path} holds this run, finished. Use its {MODEL}, or choose another --out.")
+            yield folder
+
     @property
-    def holds_model(self) -> bool:
-        return bool(self.path and (self.path / MODEL).exists())
+    def is_finished(self) -> bool:
+        return bool(self.path and self.record.get("status") == "finished" and (self.path / MODEL).exists())
 
     def update(self, **fields: Any) -> None:
         self.record = {"format": RUN_FORMAT} | self.record | fields

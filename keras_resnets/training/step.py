@@ -44,7 +44,11 @@ class Step:
         """The part of the state that follows from the recipe."""
         recipe = self.recipe
         decay = self.net.pack("weights", lambda v: recipe.weight_decay * (recipe.decay_all or v.name == "kernel"))
-        return {"decay": decay, "stop": np.zeros((), np.float32)}
+        constants = {"decay": decay, "stop": np.zeros((), np.float32)}
+        if recipe.head_only or (recipe.backbone_rate, recipe.stage_decay) != (1, 1):
+            rates = recipe.backbone_rate * recipe.stage_decay ** self.net.stages_to_go()
+            constants["backbone_rates"] = rates.astype(np.float32)
+        return constants
 
     def gradients(self, state: Tensors, batch: Tensors, head_only: bool) -> Tensors:
         """One replica's share of the gradient, of the change in BN's averages, and of the totals."""
@@ -69,16 +73,15 @@ class Step:
             "stop": batch["stop"],
         }
 
-    def update(self, state: Tensors, summed: Tensors, rate: Tensor, head_only: bool) -> Tensors:
+    def update(self, state: Tensors, summed: Tensors, rate: Tensor, thaw: Tensor) -> Tensors:
         """The entries of the state that change."""
         weights, count = state["weights"], ops.cast(state["step"] + 1, "float32")
         shapes = [tuple(variable.shape) for variable in self.net.variables.weights]
         update = Update(summed["gradient"], state["decay"] * weights, rate, self.recipe.momentum, count, shapes)
         change, slots = self.optimizer.rule(update, state)
-        backbone_rate = 0.0 if head_only else self.recipe.backbone_rate
-        if backbone_rate != 1:
-            backbone = weights.shape[0] - self.net.classifier_size
-            change = ops.concatenate([change[:backbone] * backbone_rate, change[backbone:]])
+        if (rates := state.get("backbone_rates")) is not None:
+            backbone, head = ops.split(change, [rates.shape[0]])
+            change = ops.concatenate([backbone * rates * thaw, head])
         new = {"weights": weights + change, **slots}
         if self.scales_loss:
             finite = ops.isfinite(ops.sum(summed["gradient"]))

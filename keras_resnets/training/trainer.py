@@ -2,17 +2,16 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
-from dataclasses import asdict
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import keras
 
 from keras_resnets import files, hardware
-from keras_resnets.data import Data, load_data
+from keras_resnets.data import load_data
 from keras_resnets.data.decoding import centre_reader, decode, whole_reader
-from keras_resnets.errors import DivergedError, UsageError, check_count
+from keras_resnets.errors import UsageError, check_count
 from keras_resnets.evaluation import evaluate
 from keras_resnets.model import ResNet, overriding
 from keras_resnets.progress import note
@@ -21,8 +20,8 @@ from keras_resnets.training import plan
 from keras_resnets.training.batches import Sharding, TrainingBatches
 from keras_resnets.training.engine import Engine, create_engine
 from keras_resnets.training.flat import FlatNet
-from keras_resnets.training.loop import Loop
-from keras_resnets.training.run import OUTPUTS, RECORD, RUN_FORMAT, Run, RunFolder, versions
+from keras_resnets.training.loop import HeldOut, Loop
+from keras_resnets.training.run import Run, RunFolder, versions
 from keras_resnets.training.step import Step
 
 
@@ -79,91 +78,73 @@ def train(
     data = load_data(data)
     plan.check_classes(data)
     keras.utils.set_random_seed(seed)
-    net = plan.choose_model(model, weights, data, image_size)
-    recipe = plan.choose_recipe(recipe, net, epochs=epochs, batch_size=batch_size)
-    data = plan.choose_splits(data, recipe)
-    path = Path(out or Path("runs", f"{data.name}-{net.architecture.name}")).expanduser()
-    settings = {
-        "data": {"fingerprint": data.fingerprint(), "images": {k: len(v) for k, v in data.splits.items()}},
-        "architecture": net.architecture.to_json(),
-        "transform": asdict(net.transform),
-        "start": plan.starting_point(net),
-        "frozen": net.get_config()["frozen"],
-        "recipe": asdict(recipe),
-        "precision": precision,
-        "seed": seed,
-        "sync_bn": sync_bn,
-    }
-    with _opening(path if 0 in engine.local_replicas else None, settings) as folder:
-        _train_into(folder, engine, net, data, recipe, policy, settings)
-    return Run(path, net, folder.history, folder.record)
+    model = plan.choose_model(model, weights, data, image_size)
+    recipe = plan.choose_recipe(
+        recipe, model.architecture, model.is_trained, data, epochs=epochs, batch_size=batch_size
+    )
+    job = plan.Job(model, plan.choose_splits(data, recipe), recipe, precision, seed, sync_bn)
+    path = Path(out or Path("runs", f"{data.name}-{model.architecture.name}")).expanduser()
+    settings = job.settings()
+    with RunFolder.open(path if 0 in engine.local_replicas else None, settings) as folder:
+        batches, held_out = _read(job, engine)
+        with _training_mode(job, policy):
+            # Synchronised BN exchanges sums between replicas, which a loop or a skipped branch cannot hold.
+            net = FlatNet(model, None if sync_bn else engine.scan)
+            step = Step(net, recipe, engine.replicas, scales_loss=policy == "mixed_float16")
+            loop = Loop(engine, step, batches, held_out, folder)
+            if not folder.is_finished:
+                note(f"Training {model.architecture.name} on {data.name} by the {recipe.name} recipe, in {policy}.")
+                folder.update(
+                    status="unfinished",
+                    model=model.architecture.name,
+                    data=data.name,
+                    classes=data.classes,
+                    precision=policy,
+                    xla=engine.xla,
+                    replicas=engine.replicas,
+                    batch_size=batches.sharding.batch_size,
+                    versions=versions(),
+                    settings=settings,
+                )
+            results, failure = loop.run()
+        net.unpack(loop.state)
+        if folder.is_finished:
+            note(f"{path} holds this run, finished.")
+        else:
+            _conclude(job, folder, results, loop.images_per_second)
+    if failure:
+        raise failure
+    return Run(path, model, folder.history, folder.record)
 
 
-@contextmanager
-def _opening(path: Path | None, settings: dict[str, Any]) -> Iterator[RunFolder]:
-    with files.claim(path / RECORD, RUN_FORMAT, settings, OUTPUTS) if path else nullcontext({}) as record:
-        yield RunFolder(path, record)
-
-
-def _train_into(
-    folder: RunFolder,
-    engine: Engine,
-    model: ResNet,
-    data: Data,
-    recipe: Recipe,
-    policy: str,
-    settings: dict[str, Any],
-) -> None:
-    channels = model.architecture.input_shape[2]
-    centre = centre_reader(model.transform, channels)
-    readers = dict.fromkeys(data.splits, centre)
-    if recipe.zoom:
-        readers["train"] = whole_reader(model.transform, channels, recipe.zoom[1])
-    images = decode(*((split.images, readers[name]) for name, split in data.splits.items()))
-    splits = {name: (pixels, split.labels) for (name, split), pixels in zip(data.splits.items(), images, strict=True)}
-    sharding = _sharding(recipe.batch_size, len(data.split("train")), engine)
-    batches = TrainingBatches(*splits.pop("train"), recipe, model.transform, sharding, settings["seed"])
+def _read(job: plan.Job, engine: Engine) -> tuple[TrainingBatches, HeldOut]:
+    """Check and decode every split. A new model takes its normalisation from the training images."""
+    model, splits, channels = job.model, job.data.splits, job.model.architecture.input_shape[2]
+    sharding = _sharding(job.recipe.batch_size, len(splits["train"]), engine)
+    readers = dict.fromkeys(splits, centre_reader(model.transform, channels))
+    if job.recipe.zoom:
+        readers["train"] = whole_reader(model.transform, channels, job.recipe.zoom[1])
+    images = decode(*((split.images, readers[name]) for name, split in splits.items()))
+    pairs = {name: (pixels, splits[name].labels) for name, pixels in zip(splits, images, strict=True)}
+    batches = TrainingBatches(*pairs.pop("train"), job.recipe, model.transform, sharding, job.seed)
     if not model.is_trained:
         model.normalize_with(batches.colours.mean, batches.colours.std)
+    return batches, pairs
 
-    with _training_mode(model, policy, recipe.freeze_bn, settings["sync_bn"]):
-        # Synchronised BN exchanges sums between replicas, which a loop or a skipped branch cannot hold.
-        net = FlatNet(model, None if settings["sync_bn"] else engine.scan)
-        step = Step(net, recipe, engine.replicas, scales_loss=policy == "mixed_float16")
-        loop = Loop(engine, step, batches, splits, folder)
-        was_finished = folder.record.get("status") == "finished" and loop.position == loop.steps
-        if not was_finished:
-            note(f"Training {model.architecture.name} on {data.name} by the {recipe.name} recipe, in {policy}.")
-            what = {"model": model.architecture.name, "data": data.name, "classes": data.classes}
-            how = {
-                "precision": policy,
-                "xla": engine.xla,
-                "replicas": engine.replicas,
-                "batch_size": sharding.batch_size,
-            }
-            folder.update(status="unfinished", **what, **how, versions=versions(), settings=settings)
-        try:
-            loop.run()
-            results, failure = {split: loop.score(split) for split in splits}, None
-        except DivergedError as error:
-            results, failure = {}, error
 
-    for kind in ("weights", "averages"):
-        net.unpack(kind, loop.state[kind])
-    if was_finished and folder.holds_model:
-        return note(f"{folder.path} holds this run, finished.")
-    folder.save_model(model)
+def _conclude(job: plan.Job, folder: RunFolder, results: dict[str, Any], images_per_second: float | None) -> None:
+    """A run that diverged has no results. The record comes last, as it says that all else is there."""
+    folder.save_model(job.model)
     folder.save_tables()
-    for split, scores in results.items() if folder.path and recipe.views != "center" else ():
-        scores[f"{recipe.views}_accuracy"] = evaluate(model, data, split=split, views=recipe.views).accuracy
+    if folder.path and (views := job.recipe.views) != "center":
+        for split, scores in results.items():
+            scores[f"{views}_accuracy"] = evaluate(job.model, job.data, split=split, views=views).accuracy
     folder.update(
-        status="diverged" if failure else "finished",
-        images_per_second=loop.images_per_second,
+        status="finished" if results else "diverged",
+        images_per_second=images_per_second,
         last_epoch=folder.history[-1] if folder.history else {},
         results=results,
     )
-    if failure:
-        raise failure
 
 
 def _sharding(batch_size: int, images: int, engine: Engine) -> Sharding:
@@ -174,13 +155,13 @@ def _sharding(batch_size: int, images: int, engine: Engine) -> Sharding:
 
 
 @contextmanager
-def _training_mode(model: ResNet, policy: str, freeze_bn: bool, sync_bn: bool) -> Iterator[None]:
+def _training_mode(job: plan.Job, policy: str) -> Iterator[None]:
     """The layers as the step must trace them. The model is left as it was."""
-    layers = model.chain.layers
+    layers = job.model.chain.layers
     norms = [layer for layer in layers if isinstance(layer, keras.layers.BatchNormalization)]
     with (
         overriding(layers, dtype_policy=policy),
-        overriding(norms, synchronized=sync_bn),
-        overriding(norms if freeze_bn else (), trainable=False),
+        overriding(norms, synchronized=job.sync_bn),
+        overriding(norms if job.recipe.freeze_bn else (), trainable=False),
     ):
         yield

@@ -1,0 +1,112 @@
+"""A MkDocs hook that fills `<!-- name arguments -->` in a page from the code and the recorded results."""
+
+import json
+import re
+import sys
+from dataclasses import asdict
+from pathlib import Path
+
+import typer.main
+from latex2mathml.converter import convert
+
+import keras_resnets as kr
+from keras_resnets import architecture, cli
+
+ROOT = Path(__file__).parents[2]
+sys.path.append(str(Path(__file__).parent))
+import diagrams  # noqa: E402
+
+
+def table(rows):
+    lines = [list(rows[0]), ["---"] * len(rows[0]), *(row.values() for row in rows)]
+    return "\n".join("| " + " | ".join("" if cell is None else str(cell) for cell in line) + " |" for line in lines)
+
+
+def benchmark(name):
+    result = json.loads((ROOT / f"benchmarks/results/{name}.json").read_text())
+    return f"{table(result['rows'])}\n\n`{result['command']}`, on {result['machine']}."
+
+
+def scaling():
+    results = [json.loads(path.read_text()) for path in sorted(ROOT.glob("benchmarks/results/scaling-*.json"))]
+    return table([result["rows"][0] | {"command": f"`{result['command']}`"} for result in results])
+
+
+def zoo(has_weights):
+    rows = [
+        {"name": f"`{m['name']}`", "depth": m["depth"], "parameters": f"{m['parameters']:,}"}
+        | {"multiply-adds": f"{m['multiply_adds'] / 1e9:.2f} G at {m['image_size']} px"}
+        | (_weights(m) if m["weights"] else {})
+        for m in kr.models()
+        if bool(m["weights"]) == (has_weights == "published")
+    ]
+    return table(rows)
+
+
+def _weights(model):
+    accuracy = f"{model['accuracy']:.2f} ({model['measured_by']})"
+    return {
+        "weights": f"`{model['source'].removeprefix('hf://')}`",
+        "top-1 (by)": accuracy,
+        "licence": model["licence"],
+    }
+
+
+def recipes():
+    names = ("FAST", "FINETUNE", "PAPER_CIFAR", "PAPER_IMAGENET")
+    values = {name: asdict(getattr(kr.recipes, name)) for name in names}
+
+    def short(value):
+        return ", ".join(f"{part:.3g}" for part in value) if isinstance(value, tuple) else value
+
+    return table(
+        [{"": f"`{key}`"} | {f"`{n}`": short(values[n][key]) for n in names} for key in list(values["FAST"])[1:]]
+    )
+
+
+def commands():
+    sections = []
+    for name, command in typer.main.get_command(cli.app).commands.items():
+        rows = []
+        for parameter in command.params:
+            is_option = parameter.opts[0].startswith("-")
+            default = parameter.show_default if isinstance(parameter.show_default, str) else parameter.default
+            label = " / ".join(parameter.opts + parameter.secondary_opts) if is_option else parameter.name.upper()
+            rows.append({"": f"`{label}`", "meaning": parameter.help, "default": None if default is False else default})
+        sections.append(f"## {name}\n\n{command.help}\n\n{table(rows)}")
+    return "\n\n".join(sections)
+
+
+def units(option):
+    values = {"placement": architecture.PLACEMENTS, "shortcut": architecture.SHORTCUTS}[option]
+    return '<div class="diagrams">' + "".join(diagrams.unit(option, value) for value in values) + "</div>"
+
+
+def analysis(name):
+    """A figure of the recorded `analyze` report."""
+    import io
+
+    numbers = json.loads((ROOT / "examples/findings/results/resnet56-report.json").read_text())
+    norms = {int(length): norm for length, norm in numbers["paths"]["norms"].items()}
+    arguments = (norms, numbers["paths"]["units"]) if name == "path_gradients" else (numbers[name],)
+    getattr(kr.analysis.plots, name)(*arguments).savefig(picture := io.BytesIO(), format="png", dpi=120)
+    return picture.getvalue()
+
+
+GENERATORS = {function.__name__: function for function in (benchmark, scaling, zoo, recipes, commands, units)}
+FIGURES = ("single_deletions", "random_deletions", "swaps", "path_gradients", "layer_responses")
+
+
+def on_files(files, config):
+    from mkdocs.structure.files import File
+
+    for name in FIGURES:
+        files.append(File.generated(config, f"figures/{name}.png", content=analysis(name)))
+    for path in ROOT.glob("examples/findings/results/*.png"):
+        files.append(File.generated(config, f"figures/{path.name}", abs_src_path=str(path)))
+
+
+def on_page_markdown(markdown, **context):
+    markdown = re.sub(r"^<!-- (\w+) ?(.*?) -->$", lambda m: GENERATORS[m[1]](*m[2].split()), markdown, flags=re.M)
+    formula = '<div class="formula">{}</div>'.format
+    return re.sub(r"^\$\$(.+)\$\$$", lambda m: formula(convert(m[1], display="block")), markdown, flags=re.M)

@@ -1,0 +1,51 @@
+import re
+import runpy
+import shlex
+import sys
+from pathlib import Path
+
+import keras
+import numpy as np
+import pytest
+
+ROOT = Path(__file__).parents[1]
+BLOCK = re.compile(r"^```(python|console)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+PAGES = [path for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))) if BLOCK.search(path.read_text())]
+ARGUMENTS = {
+    "compile_and_fit": "--epochs 1 --steps-per-epoch 1",
+    "finetune": "--image-size 48",
+    "imagenet_from_tfds": "--image-size 40",
+    "multi_gpu_cifar": "",
+    "segmentation": "--epochs 1 --images 10",
+    "tuner_search": "--epochs 1 --trials 1",
+}
+SCRIPTS = sorted(path for path in ROOT.glob("examples/**/*.py") if path.stem != "experiment")
+
+
+def cases(paths):
+    marks = [[pytest.mark.download] * bool(re.search(r"weights.{1,2}imagenet", path.read_text())) for path in paths]
+    return [pytest.param(path, marks=mark, id=path.stem) for path, mark in zip(paths, marks, strict=True)]
+
+
+@pytest.mark.parametrize("page", cases(PAGES))
+def test_the_code_of_each_page_runs(page, short_runs, command):
+    namespace = {}
+    for language, code in BLOCK.findall(page.read_text()):
+        if language == "python":
+            exec(compile(code, page.name, "exec"), namespace)
+        for line in code.splitlines() if language == "console" else ():
+            status, _, errors = command(*shlex.split(line, comments=True)[1:])
+            assert status == 0, errors
+
+
+@pytest.mark.parametrize("script", cases(SCRIPTS))
+def test_each_example_runs_for_a_few_steps(script, short_runs, monkeypatch, capsys):
+    few = np.zeros((4, 32, 32, 3), np.uint8), np.zeros((4, 1), np.uint8)
+    monkeypatch.setattr(keras.datasets.cifar10, "load_data", lambda: (few, few))
+    monkeypatch.syspath_prepend(script.parent)
+    is_finding = script.parent.name == "findings"
+    arguments = "--setting smoke --results results" if is_finding else ARGUMENTS[script.stem]
+    monkeypatch.setattr(sys, "argv", [script.name, *arguments.split()])
+    runpy.run_path(str(script), run_name="__main__")
+    assert capsys.readouterr().out
+    assert len(list(Path("results").glob("*.json"))) == is_finding
