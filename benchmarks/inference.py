@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from turns import Clock, publish, race, ratio
+from turns import DTYPES, Clock, publish, race, ratio
 
 Forward = Callable[[np.ndarray], Any]
 
@@ -65,6 +65,7 @@ CONTENDERS = {
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--batch-size", type=int, default=16)
+    parser.add_argument("--dtypes", nargs="+", choices=("bfloat16", "int8", "float32"), default=[*DTYPES, "int8"])
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--contender", help=argparse.SUPPRESS)
     options = parser.parse_args()
@@ -72,9 +73,8 @@ def main() -> None:
         forward = CONTENDERS[options.contender](options.contender.split(", ")[1])
         images = np.random.default_rng(0).uniform(0, 255, (options.batch_size, 224, 224, 3)).astype(np.float32)
         return Clock(options.batch_size).repeat(lambda: forward(images))
-    results = race(
-        [name for name in CONTENDERS if "timm" not in name or importlib.util.find_spec("timm")], options.rounds
-    )
+    names = [name for name in CONTENDERS if name.endswith(("float32", *options.dtypes))]
+    results = race([name for name in names if "timm" not in name or importlib.util.find_spec("timm")], options.rounds)
     rows = [
         {
             "contender": name,

@@ -1,10 +1,17 @@
 """The same nets and training steps in stock Keras and in PyTorch, each written as its users would."""
 
+import os
+
 import numpy as np
 from turns import Clock
 
 
-def stock_keras(depth: int, images: np.ndarray, labels: np.ndarray, batch_size: int, dtype: str) -> None:
+def stock_keras(
+    depth: int, images: np.ndarray, labels: np.ndarray, batch_size: int, dtype: str, one_dnn: bool = False
+) -> None:
+    """`one_dnn` asks for the kernels that TensorFlow uses by default only on CPUs with VNNI or AMX."""
+    if one_dnn:
+        os.environ["TF_ENABLE_ONEDNN_OPTS"] = "1"
     import keras
     import tensorflow as tf
     from keras import layers

@@ -17,10 +17,10 @@ import keras_resnets as kr
 COMMAND = str(Path(sys.executable).with_name("keras-resnets"))
 
 
-def measured(*arguments: object) -> tuple[float, float]:
+def measured(*command: object) -> tuple[float, float]:
     """The seconds and the peak gigabytes of a command."""
     started = time.perf_counter()
-    process = subprocess.Popen([COMMAND, *map(str, arguments)], stdout=subprocess.DEVNULL)
+    process = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     assert status == 0
     return time.perf_counter() - started, usage.ru_maxrss * 1024 / 1e9
@@ -37,14 +37,16 @@ def photos(root: Path, count: int, side: int) -> Path:
 
 def depth(scratch: Path) -> tuple[str, str]:
     options = ("--model", "resnetv2_1202", "--epochs", 1, "--batch-size", 128, "--out", scratch / "run")
-    seconds, peak = measured("train", photos(scratch / "photos", 150, 32), *options)
+    seconds, peak = measured(COMMAND, "train", photos(scratch / "photos", 150, 32), *options)
     return "resnetv2_1202 on 150 images at batch 128, with building and saving", f"{seconds:.0f} s, {peak:.1f} GB"
 
 
 def streaming(scratch: Path) -> tuple[str, str]:
-    options = ("--model", "resnet8", "--image-size", 160, "--epochs", 1, "--batch-size", 32)
+    """Even the smaller folder is too large to be held in memory."""
+    net = {"depth": 8, "stem": "imagenet"}
+    code = f"import sys, keras_resnets as kr; kr.train(sys.argv[1], {net}, epochs=1, batch_size=32, out=sys.argv[2])"
     small, large = (
-        measured("train", photos(scratch / str(count), count, 256), *options, "--out", scratch / f"run{count}")[1]
+        measured(sys.executable, "-c", code, photos(scratch / str(count), count, 256), scratch / f"run{count}")[1]
         for count in (1500, 15000)
     )
     return "Peak memory, streaming 15,000 photos over 1,500", f"{large / small:.2f} ({large:.2f} and {small:.2f} GB)"
@@ -52,7 +54,7 @@ def streaming(scratch: Path) -> tuple[str, str]:
 
 def search(scratch: Path) -> tuple[str, str]:
     options = ("digits", "--model", "resnet8", "--epochs", 1, "--max-trials")
-    short, long = (measured("search", *options, count, "--out", scratch / str(count))[1] for count in (3, 20))
+    short, long = (measured(COMMAND, "search", *options, count, "--out", scratch / str(count))[1] for count in (3, 20))
     return "Peak memory of a search, 20 trials over 3", f"{long / short:.2f} ({long:.2f} and {short:.2f} GB)"
 
 
@@ -70,22 +72,17 @@ def sweep(scratch: Path) -> tuple[str, str]:
         return timed(lambda: [forward(batch) for _ in range(count) for batch in np.split(images, 10)])
 
     evaluations(1)
-    before, swept, after = (
-        evaluations(13),
-        timed(lambda: kr.analysis.delete_each_unit(model, images, labels)),
-        evaluations(14),
-    )
-    return (
-        "Speed of ResNet-56's single-unit sweep over 27 evaluations, on 1,000 images",
-        f"{(before + after) / swept:.2f}",
-    )
+    plain = evaluations(13)
+    swept = timed(lambda: kr.analysis.delete_each_unit(model, images, labels))
+    plain += evaluations(14)
+    return "Speed of ResNet-56's single-unit sweep over 27 evaluations, on 1,000 images", f"{plain / swept:.2f}"
 
 
 def skipping(scratch: Path) -> tuple[str, str]:
-    images = np.random.default_rng(0).integers(256, size=(1600, 32, 32, 3), dtype=np.uint8)
+    images = np.random.default_rng(0).integers(256, size=(1280, 32, 32, 3), dtype=np.uint8)
     runs = (
         kr.train(
-            (images, np.arange(1600) % 10),
+            (images, np.arange(1280) % 10),
             {"depth": 110, "placement": "full_preact", "active_units": active},
             recipe="paper",
             epochs=1,

@@ -11,7 +11,7 @@ from functools import partial
 
 import numpy as np
 import peers
-from turns import Clock, publish, race, ratio
+from turns import DTYPES, Clock, publish, race, ratio
 
 SETTINGS = {20: (32, 128), 110: (32, 128), 50: (224, 16)}  # image size and batch size
 
@@ -32,11 +32,12 @@ def ours(depth: int, images: np.ndarray, labels: np.ndarray, batch_size: int, dt
 
 def convolution(depth: int, images: np.ndarray, labels: np.ndarray, batch_size: int, dtype: str) -> None:
     """The images a second that the machine would train at the rate of one wide conv, with nothing else to do."""
-    import tensorflow as tf
-
     import keras_resnets as kr
 
     (multiply_adds,) = (row["multiply_adds"] for row in kr.models() if row["name"] == f"resnet{depth}")
+
+    import tensorflow as tf  # after keras_resnets, which turns oneDNN on
+
     x, kernel = (tf.cast(tf.random.normal(shape), dtype) for shape in ((64, 16, 16, 256), (3, 3, 256, 256)))
     step = tf.function(lambda x, kernel: tf.nn.conv2d(x, kernel, 1, "VALID"))
     Clock(64 * 14 * 14 * 9 * 256**2 / (3 * multiply_adds)).repeat(partial(step, x, kernel))
@@ -45,6 +46,7 @@ def convolution(depth: int, images: np.ndarray, labels: np.ndarray, batch_size: 
 CONTENDERS = {
     "ours": ours,
     "stock Keras": peers.stock_keras,
+    "stock Keras with oneDNN": partial(peers.stock_keras, one_dnn=True),
     "PyTorch": partial(peers.pytorch, compiled=False),
     "torch.compile": partial(peers.pytorch, compiled=True),
     "convolution": convolution,
@@ -54,9 +56,9 @@ CONTENDERS = {
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--depth", type=int, choices=SETTINGS, default=20)
-    parser.add_argument("--dtypes", nargs="+", choices=("float32", "bfloat16"), default=["float32", "bfloat16"])
+    parser.add_argument("--dtypes", nargs="+", choices=("float32", "bfloat16"), default=DTYPES)
     parser.add_argument("--rounds", type=int, default=9)
-    parser.add_argument("--no-torch", action="store_true")
+    parser.add_argument("--without", nargs="+", choices=list(CONTENDERS)[2:-1], default=[])
     parser.add_argument("--contender", help=argparse.SUPPRESS)
     options = parser.parse_args()
     size, batch_size = SETTINGS[options.depth]
@@ -65,8 +67,8 @@ def main() -> None:
         images = np.random.default_rng(0).integers(256, size=(16 * batch_size, size, size, 3), dtype=np.uint8)
         return CONTENDERS[name](options.depth, images, np.arange(len(images)) % 10, batch_size, dtype)
 
-    has_torch = importlib.util.find_spec("torchvision") and not options.no_torch
-    names = [f"{name}, {dtype}" for dtype in options.dtypes for name in CONTENDERS if has_torch or "orch" not in name]
+    absent = options.without + ([] if importlib.util.find_spec("torchvision") else ["PyTorch", "torch.compile"])
+    names = [f"{name}, {dtype}" for dtype in options.dtypes for name in CONTENDERS if name not in absent]
     results = race(names + ["ours, auto"] * (options.depth == 20), options.rounds)
     rows = []
     for name, result in results.items():

@@ -19,6 +19,10 @@ from typing import Any
 
 TURN_SECONDS = 1.5
 
+_CPU = Path("/proc/cpuinfo").read_text() if Path("/proc/cpuinfo").exists() else ""
+INSTRUCTIONS = next((name for name in ("amx_bf16", "avx512_bf16", "avx512f", "avx2") if name in _CPU), "other")
+DTYPES = ["float32", "bfloat16"] if "bf16" in INSTRUCTIONS else ["float32"]  # what this CPU computes natively
+
 
 class Clock:
     """A contender makes one when it begins to build its model, and calls it after each step."""
@@ -80,22 +84,20 @@ def ratio(a: dict[str, Any], b: dict[str, Any]) -> float:
 
 
 def publish(name: str, rows: list[dict[str, Any]], **details: Any) -> None:
-    """Print a table, and store it in results/ for the docs."""
+    """Print a table, and store it in results/ for the docs, beside those of other kinds of CPU."""
     from keras_resnets.tables import show
 
     show(list(rows[0]), (row.values() for row in rows))
     record = {"command": " ".join(["python", *sys.argv]), "machine": _machine(), "rows": rows, **details}
-    (Path(__file__).parent / "results" / f"{name}.json").write_text(json.dumps(record) + "\n")
+    (Path(__file__).parent / "results" / f"{name}-{INSTRUCTIONS}.json").write_text(json.dumps(record) + "\n")
 
 
 def _machine() -> str:
-    cpu = Path("/proc/cpuinfo")
-    lines = cpu.read_text().splitlines() if cpu.exists() else []
-    name = next((line.split(": ")[1] for line in lines if line.startswith("model name")), platform.processor())
+    name = next((line.split(": ")[1] for line in _CPU.splitlines() if "model name" in line), platform.processor())
     packages = []
     for package in ("tensorflow", "keras", "torch", "onnxruntime"):
         try:
             packages.append(f"{package} {version(package)}")
         except PackageNotFoundError:
             continue
-    return f"{os.cpu_count()} cores of {name}; {', '.join(packages)}"
+    return f"{os.cpu_count()} cores of {name} with {INSTRUCTIONS}; {', '.join(packages)}"

@@ -1,4 +1,4 @@
-"""The three layers that Keras lacks, and the papers' settings for those that it has."""
+"""The layers that Keras lacks or runs slowly, and the papers' settings for those that it has."""
 
 from typing import Any
 
@@ -46,6 +46,18 @@ class BatchNormalization(keras.layers.BatchNormalization):
         usual = len(inputs.shape) == 4 and self.axis in (-1, 3) and self.scale and self.center
         special = self.synchronized or self.renorm or self.variable_dtype != "float32"
         return keras.backend.backend() == "tensorflow" and usual and not special
+
+
+@register
+class Conv2D(keras.layers.Conv2D):
+    """Keras' conv. On AVX2, oneDNN trains it fifty times slower if the map is smaller than the kernel, so it pads."""
+
+    def convolution_op(self, inputs: Tensor, kernel: Tensor) -> Tensor:
+        size = self.kernel_size[0]
+        if self.padding == "valid" or all(side is None or side >= size for side in inputs.shape[1:3]):
+            return super().convolution_op(inputs, kernel)
+        margin = (size // 2 * self.dilation_rate[0],) * 2
+        return ops.conv(ops.pad(inputs, ((0, 0), margin, margin, (0, 0))), kernel, dilation_rate=self.dilation_rate)
 
 
 @register
@@ -111,7 +123,7 @@ def conv(name: str, filters: int, kernel: int, stride: int = 1, dilation: int = 
     # Keras' "same" pads only the bottom and right of an even map when it strides.
     explicit = stride > 1 and kernel > 1
     he_normal = keras.initializers.VarianceScaling(2.0, "fan_out", "untruncated_normal")
-    layer = keras.layers.Conv2D(
+    layer = Conv2D(
         filters,
         kernel,
         strides=stride,

@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import platform
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -28,6 +29,9 @@ def muted(*descriptors: int) -> Iterator[None]:
 def import_keras() -> None:
     """Import Keras and register our classes with it. Set `TF_CPP_MIN_LOG_LEVEL=0` to see TensorFlow's log."""
     verbose = os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "0"
+    if platform.machine() in ("x86_64", "AMD64"):
+        # TensorFlow turns oneDNN on only for CPUs with VNNI or AMX, but it doubles the training speed on AVX2 too.
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     with muted() if verbose else muted(2):
         importlib.import_module("keras_resnets.model")
 

@@ -5,23 +5,28 @@ import tarfile
 from functools import cache
 from pathlib import Path
 
+import keras_resnets as kr  # before Keras, so that TensorFlow starts as it does for the commands
+
+# isort: split
 import keras
 import numpy as np
 import pytest
 from helpers import photo_folder
 from hypothesis import settings
 
-import keras_resnets as kr
 from keras_resnets import cli
+from keras_resnets.analysis import report
 from keras_resnets.training import plan
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 
 
-def pytest_configure():
+def pytest_configure(config):
     import tensorflow as tf
 
+    if config.getoption("numprocesses"):  # the workers inherit this, and get in each other's way less
+        os.environ.update(OMP_NUM_THREADS="1", TF_NUM_INTRAOP_THREADS="1")
     (cpu,) = tf.config.list_physical_devices("CPU")
     tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
 
@@ -89,6 +94,7 @@ def short_runs(monkeypatch):
     """Cut every run to two steps, and lay out small stand-ins for the data that the docs and examples name."""
     choose = plan.choose_recipe
     monkeypatch.setattr(plan, "choose_recipe", lambda *a, **k: choose(*a, **k).replace(steps=2, batch_size=8))
+    monkeypatch.setattr(report, "_afford", lambda *arguments: (16, 2))
     for name in ("cifar10", "imagenet2012", "photos", "new-photos"):
         photo_folder(Path(name), {"red": 6, "green": 6, "blue": 6})
     for name in ("photo.jpg", "seven.png"):

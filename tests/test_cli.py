@@ -27,10 +27,8 @@ def test_results_go_to_standard_output_and_tensorflow_says_nothing(digits_run):
 def test_from_a_folder_to_predictions(command, tmp_path):
     photo_folder(tmp_path / "photos", {"red": 10, "blue": 10})
     (tmp_path / "photos/red").rename(tmp_path / "photos/[bold]red")
-    assert (
-        "test accuracy 100.00%"
-        in command("train", "photos", "--model", "resnet8", "--batch-size", 4, "--epochs", 12)[1]
-    )
+    _, printed, _ = command("train", "photos", "--model", "resnet8", "--batch-size", 4, "--epochs", 12)
+    assert "test accuracy 100.00%" in printed
     assert "[bold]red" in command("evaluate", "runs/photos-resnet8", "photos")[1]
     assert "[bold]red" in command("predict", "runs/photos-resnet8", "photos/blue/0.png")[1]
     rows = json.loads(command("predict", "runs/photos-resnet8/model.keras", "photos/blue", "--top", 1, "--json")[1])

@@ -9,7 +9,7 @@ from helpers import outputs, pictures, scramble
 
 import keras_resnets as kr
 from keras_resnets.architecture import PLACEMENTS, SHORTCUTS
-from keras_resnets.layers import batch_norm
+from keras_resnets.layers import batch_norm, conv
 
 LOGITS = {"input_shape": (9, 12, 3), "classifier_activation": None}
 VARIANTS = list(itertools.product(PLACEMENTS, SHORTCUTS))
@@ -42,6 +42,15 @@ def test_any_size_and_channel_count(shortcut):
     model = kr.ResNetV2(8, stem="imagenet", shortcut=shortcut, include_top=False, input_shape=(None, None, 5))
     for height, width in ((31, 33), (75, 101)):
         assert model(pictures(1, height, width, 5)).shape == (1, -(-height // 16), -(-width // 16), 64)
+
+
+def test_a_map_smaller_than_the_kernel_is_convolved_as_by_stock_keras():
+    for shape, dilation in (((2, 2), 1), ((1, 5), 1), ((2, 2), 2)):
+        (ours,), x = conv("ours", 4, 3, dilation=dilation), pictures(2, *shape, 3)
+        found, stock = outputs(ours, x), keras.layers.Conv2D.from_config(ours.get_config())
+        stock.build(x.shape)
+        stock.set_weights(ours.get_weights())
+        np.testing.assert_allclose(found, outputs(stock, x), atol=1e-3)
 
 
 def test_initialisation_is_he_normal_by_fan_out():

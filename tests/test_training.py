@@ -189,12 +189,8 @@ def test_only_the_head_trains_at_first(noise):
     model = scramble(kr.ResNetV1(8, **SMALL))
     before = model.get_weights()
     kr.train(noise, model, recipe=recipes.FINETUNE.replace(head_only=1.0, epochs=1))
-    assert [not np.array_equal(a, b) for a, b in zip(before, model.get_weights(), strict=True)][-3:] == [
-        False,
-        True,
-        True,
-    ]
-    assert all(np.array_equal(a, b) for a, b in zip(before[:-2], model.get_weights()[:-2], strict=True))
+    changed = [not np.array_equal(a, b) for a, b in zip(before, model.get_weights(), strict=True)]
+    assert changed == [False] * (len(before) - 2) + [True] * 2
 
 
 def test_unfreezing_for_a_users_own_fit_keeps_bn_frozen_and_dropout_on(noise):

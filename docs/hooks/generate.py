@@ -1,5 +1,6 @@
 """A MkDocs hook that fills `<!-- name arguments -->` in a page from the code and the recorded results."""
 
+import io
 import json
 import re
 import sys
@@ -22,14 +23,22 @@ def table(rows):
     return "\n".join("| " + " | ".join("" if cell is None else str(cell) for cell in line) + " |" for line in lines)
 
 
+def recorded(name):
+    """A benchmark's results, one for each kind of CPU that it was run on."""
+    paths = sorted(ROOT.glob(f"benchmarks/results/{name}-*.json"))
+    if not paths:
+        raise FileNotFoundError(f"The benchmark {name} has no results.")
+    return [json.loads(path.read_text()) for path in paths]
+
+
 def benchmark(name):
-    result = json.loads((ROOT / f"benchmarks/results/{name}.json").read_text())
-    return f"{table(result['rows'])}\n\n`{result['command']}`, on {result['machine']}."
+    return "\n\n".join(f"`{r['command']}`, on {r['machine']}:\n\n{table(r['rows'])}" for r in recorded(name))
 
 
 def scaling():
-    results = [json.loads(path.read_text()) for path in sorted(ROOT.glob("benchmarks/results/scaling-*.json"))]
-    return table([result["rows"][0] | {"command": f"`{result['command']}`"} for result in results])
+    results = recorded("scaling")
+    rows = [result["rows"][0] | {"check": f"`{result['command'].split()[-1]}`"} for result in results]
+    return f"`python benchmarks/scaling.py CHECK`, on {results[0]['machine']}:\n\n{table(rows)}"
 
 
 def zoo(has_weights):
@@ -84,8 +93,6 @@ def units(option):
 
 def analysis(name):
     """A figure of the recorded `analyze` report."""
-    import io
-
     numbers = json.loads((ROOT / "examples/findings/results/resnet56-report.json").read_text())
     norms = {int(length): norm for length, norm in numbers["paths"]["norms"].items()}
     arguments = (norms, numbers["paths"]["units"]) if name == "path_gradients" else (numbers[name],)

@@ -51,10 +51,7 @@ def delete_random_units(
         check_count("The number of units to delete", count, low=0, high=total)
     draws = [random.choice(total, count, replace=False).tolist() for count in counts for _ in range(trials)]
     intact, errors = sweep.errors(_without(sweep.units, draws), "Deleting random units")
-    return {
-        "intact": intact,
-        "errors": {int(k): errors[i * trials : (i + 1) * trials] for i, k in enumerate(counts)},
-    }
+    return {"intact": intact, "errors": {int(k): errors[i * trials : (i + 1) * trials] for i, k in enumerate(counts)}}
 
 
 def swap_random_units(
@@ -81,10 +78,7 @@ def swap_random_units(
             order[a], order[b] = order[b], order[a]
         cases.append({"swaps": int(count), "order": order, "tau": float(kendalltau(sorted(order), order).statistic)})
     intact, errors = sweep.errors([[sweep.units[i] for i in case["order"]] for case in cases], "Swapping units")
-    return {
-        "intact": intact,
-        "cases": [case | {"error": error} for case, error in zip(cases, errors, strict=True)],
-    }
+    return {"intact": intact, "cases": [case | {"error": error} for case, error in zip(cases, errors, strict=True)]}
 
 
 def delete_each_layer(model: ResNet, images: Any, labels: Any) -> dict[str, Any]:
@@ -99,11 +93,7 @@ def delete_each_layer(model: ResNet, images: Any, labels: Any) -> dict[str, Any]
     for place, unit in enumerate(sweep.units):
         for conv in filter(_keeps_shape, layers_of(unit.branch or ())):
             bn = conv.name.replace(f"{unit.name}_conv", f"{unit.name}_bn")
-            cases[conv.name] = [
-                *sweep.units[:place],
-                _unit_without(unit, {conv.name, bn}),
-                *sweep.units[place + 1 :],
-            ]
+            cases[conv.name] = [*sweep.units[:place], _unit_without(unit, {conv.name, bn}), *sweep.units[place + 1 :]]
     intact, errors = sweep.errors(list(cases.values()), "Deleting each layer")
     return {"intact": intact, "errors": dict(zip(cases, errors, strict=True))}
 

@@ -55,12 +55,8 @@ def path_gradients(
     """
     check_count("samples", samples)
     images = checked_images(model, images)
-    labels, trace, random = (
-        checked_labels(model, labels, len(images)),
-        _tracer(model),
-        np.random.default_rng(seed),
-    )
-    places = branch_places(model)
+    labels, random = checked_labels(model, labels, len(images)), np.random.default_rng(seed)
+    trace, places = _tracer(model), branch_places(model)
     lengths = list(range(len(places) + 1) if lengths is None else lengths)
     for length in lengths:
         check_count("A path's length", length, low=0, high=len(places))

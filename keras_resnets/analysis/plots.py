@@ -20,14 +20,7 @@ def single_deletions(results: Mapping[str, Mapping[str, Any]]) -> "Figure":
         (line,) = axes.plot(errors, ".-", label=name)
         axes.axhline(result["intact"], color=line.get_color(), linestyle="--", linewidth=0.8)
         if marked := result.get("downsampling"):
-            axes.plot(
-                marked,
-                [errors[i] for i in marked],
-                "o",
-                color=line.get_color(),
-                fillstyle="none",
-                markersize=10,
-            )
+            axes.plot(marked, np.take(errors, marked), "o", color=line.get_color(), fillstyle="none", markersize=10)
     axes.set(xlabel="deleted unit or layer (circled: downsampling)", ylabel="error (%)", ylim=0)
     axes.locator_params("x", integer=True)
     axes.legend()

@@ -59,9 +59,10 @@ def analyze(
     started = time.monotonic()
     model, data = load_trained(model, weights), load_data(data)
     name = model.architecture.name
-    nets = {name: model} | (
-        {f"{other.architecture.name} (contrast)": other} if (other := contrast and load_trained(contrast)) else {}
-    )
+    nets = {name: model}
+    if contrast is not None:
+        other = load_trained(contrast)
+        nets[f"{other.architecture.name} (contrast)"] = other
     folder = Path(out or Path("reports", f"{data.name}-{name}"))
     folder.mkdir(parents=True, exist_ok=True)
     count, path_samples = _afford(model, sample(model, data, 64)[0], budget / len(nets))
@@ -99,9 +100,8 @@ def _afford(model: ResNet, images: np.ndarray, budget: float) -> tuple[int, int]
     units = len(model.chain.units)
     per_image = units / 2 + (8 + len(_SWAPS)) * _TRIALS + 10
     per_sample = min(units + 1, 28) * _PATH_BATCH * 5
-    return int(np.clip(passes * 2 / 3 / per_image, MIN_IMAGES, MAX_IMAGES)), int(
-        np.clip(passes / 3 / per_sample, 2, 40)
-    )
+    count = np.clip(passes * 2 / 3 / per_image, MIN_IMAGES, MAX_IMAGES)
+    return int(count), int(np.clip(passes / 3 / per_sample, 2, 40))
 
 
 def _unravel(model: ResNet, images: np.ndarray, labels: np.ndarray, path_samples: int, seed: int) -> dict[str, Any]:

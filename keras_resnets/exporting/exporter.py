@@ -26,6 +26,7 @@ from keras_resnets.startup import muted
 CALIBRATION_IMAGES, CHECK_IMAGES = 256, 64
 # The mean difference from the original's outputs that passes, as a share of their mean size.
 FLOAT_TOLERANCE, INT8_TOLERANCE = 1e-3, 0.35
+_SAVED_MODEL = {"saved_model.pb", "fingerprint.pb", "variables", "assets"}
 
 
 @dataclass(frozen=True)
@@ -79,11 +80,10 @@ def export(
             kind.write(Job(_stock_model(model, images), partial, card, calibration))
             difference, agreement = _compare(model, kind.load(partial), images)
         if not difference <= (FLOAT_TOLERANCE if int8 is None else INT8_TOLERANCE):
+            advice = "" if int8 is None else " Calibrate on more typical images, or leave out int8."
             raise UsageError(
                 f"In {kind.runtime} the export's outputs differ from the original's by {difference:.2g} of their "
-                "size, so it was not written."
-                + " Calibrate on more typical images, or leave out int8."
-                * (int8 is not None)
+                f"size, so it was not written.{advice}"
             )
         if out.is_dir():
             out.rename(Path(scratch, "replaced"))
@@ -113,9 +113,6 @@ def _format(out: Path, int8: bool) -> Format:
     if precious:
         raise UsageError(f"{out} exists and is not an earlier export, so it is not replaced. Choose another path.")
     return kind
-
-
-_SAVED_MODEL = {"saved_model.pb", "fingerprint.pb", "variables", "assets"}
 
 
 def _stock_model(model: ResNet, images: np.ndarray) -> keras.Model:

@@ -69,11 +69,11 @@ def _quantise_onnx(path: Path, images: np.ndarray) -> None:
             activation_type=quantization.QuantType.QUInt8,
             # The classifier and its softmax stay float: they cost nothing, and rounding them makes ties.
             op_types_to_quantize=["Conv", "Relu", "Add", "MaxPool", "AveragePool", "Pad"],
-            nodes_to_exclude=_nodes_after_pooling(prepared),
+            nodes_to_exclude=_classifier_nodes(prepared),
         )
 
 
-def _nodes_after_pooling(path: Path) -> list[str]:
+def _classifier_nodes(path: Path) -> list[str]:
     import onnx
 
     return [node.name for node in onnx.load(path).graph.node if "classifier" in node.name]

@@ -92,8 +92,7 @@ def _published(name: str, net: Architecture | None) -> Checkpoint:
     if net is None or net.name not in table:
         wanted = f"{net.name} has no {name} weights" if net else f"{name!r} does not name one net"
         raise UsageError(f"{wanted}. These nets have them: {', '.join(table)}.")
-    checkpoint = find_checkpoint(table[net.name].source)
-    return replace(checkpoint, card=checkpoint.card and replace(checkpoint.card, licence=table[net.name].licence))
+    return _licensed(find_checkpoint(table[net.name].source), table[net.name].licence)
 
 
 def _from_hub(source: str) -> Checkpoint:
@@ -136,11 +135,11 @@ def _from_folder(folder: Path, source: str) -> Checkpoint:
         raise UsageError(f"{folder} holds no model: neither model.keras, nor {foreign.WEIGHTS} with {foreign.CONFIG}.")
     checkpoint, readme = foreign.read_repository(folder, source), folder / "README.md"
     stated = readme.exists() and re.search(r"^license: *(\S+)", readme.read_text("utf-8", "replace"), re.MULTILINE)
-    return (
-        replace(checkpoint, card=replace(checkpoint.card, licence=stated[1]))
-        if stated and checkpoint.card
-        else checkpoint
-    )
+    return _licensed(checkpoint, stated[1]) if stated else checkpoint
+
+
+def _licensed(checkpoint: Checkpoint, licence: str) -> Checkpoint:
+    return replace(checkpoint, card=checkpoint.card and replace(checkpoint.card, licence=licence))
 
 
 def _pickle_error(what: object) -> UsageError:

@@ -29,11 +29,7 @@ class Colours(NamedTuple):
         count, total, products = 0, np.zeros(1), np.zeros(1)
         for image in ahead(images.__getitem__, range(0, len(images), math.ceil(len(images) / 2000)), images.threads):
             pixels = image.reshape(-1, image.shape[2])[:: 1 + image.shape[0] * image.shape[1] // 4096] / 255
-            count, total, products = (
-                count + len(pixels),
-                total + pixels.sum(axis=0),
-                products + pixels.T @ pixels,
-            )
+            count, total, products = count + len(pixels), total + pixels.sum(axis=0), products + pixels.T @ pixels
         return cls(total / count, products / count - np.outer(total, total) / count**2)
 
     @property
@@ -66,13 +62,8 @@ class TrainingBatches:
         sharding: Sharding,
         seed: int,
     ) -> None:
-        self.images, self.labels, self.recipe, self.transform = (
-            images,
-            labels.astype(np.int32),
-            recipe,
-            transform,
-        )
-        self.sharding, self.seed = sharding, seed
+        self.images, self.labels = images, labels.astype(np.int32)
+        self.recipe, self.transform, self.sharding, self.seed = recipe, transform, sharding, seed
         self.colours = Colours.of(images)
         self.per_epoch = math.ceil(len(labels) / sharding.batch_size)
         weights = np.bincount(labels)[labels] ** -float(recipe.balance)

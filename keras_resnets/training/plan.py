@@ -137,9 +137,8 @@ def _refit(model: ResNet, data: Data, image_size: int | None) -> ResNet:
         *((image_size,) * 2 if image_size else net.input_shape[:2]),
         net.input_shape[2] if {channels, net.input_shape[2]} == {1, 3} else channels,
     )
-    same_classes = model.card.class_names == data.classes or not (
-        model.is_trained and (model.class_names or data.named)
-    )
+    names_matter = model.is_trained and (model.class_names or data.named)
+    same_classes = model.card.class_names == data.classes or not names_matter
     keeps_head = net.include_top and net.classes == len(data.classes) and same_classes
     if keeps_head and shape == net.input_shape:
         return model
