@@ -21,7 +21,7 @@ def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
             if key not in traces:
                 specs = [tf.TensorSpec((None, *images.shape[1:]), images.dtype)]
                 specs += [tf.TensorSpec((None, *other.shape[1:]), other.dtype) for other in others]
-                traces[key] = tf.function(function, input_signature=specs, autograph=False)
+                traces[key] = tf.function(function, autograph=False).get_concrete_function(*specs)
             return traces[key](images, *others)
 
         return call

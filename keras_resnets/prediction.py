@@ -43,6 +43,8 @@ def predict(
         precision: `"float32"`, or as for `train`.
     """
     check_count("top", top)
+    if csv and Path(csv).is_file() and Path(csv).suffix.lower() != ".csv":  # as in: --csv first.jpg second.jpg
+        raise UsageError(f"{csv} exists and is not a .csv file, so it is not replaced. Name a file for the results.")
     sources = _sources(images)
     model = load_trained(model, weights)
     names, results = output_names(model), []

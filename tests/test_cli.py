@@ -62,6 +62,7 @@ MISTAKES = [
     ("predict RUN empty", "no images"),
     ("predict RUN corrupt.keras", "not an image"),
     ("predict RUN one --csv corrupt.keras/out.csv", "corrupt.keras"),
+    ("predict RUN --csv one/red/0.png one/red/1.png", "not replaced"),
     ("search one", "at least two classes"),
     ("search digits --space all", "placement, shortcut, both"),
     ("search digits --model corrupt.keras", "needs a name"),

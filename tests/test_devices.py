@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 import numpy as np
 import pytest
+import safetensors.numpy
 import tensorflow as tf
 from helpers import assert_same_weights, needs, python, rows_in, scramble, wait_for
 
@@ -89,11 +90,19 @@ def test_bn_averages_are_the_mean_over_the_replicas(stored):
 
 @pytest.mark.parametrize(("precision", "xla"), [("float16", True), ("bfloat16", False)])
 def test_half_precision_follows_float32(stored, precision, xla, monkeypatch):
-    recipe = FROZEN.replace(freeze_bn=False, learning_rate=0.02, epochs=4)
-    monkeypatch.setattr(step, "_FIRST_LOSS_SCALE", 2.0**20)  # the first steps overflow, and must be skipped
-    run = kr.train(*stored, recipe=recipe, precision=precision, strategy=two_replicas(), xla=xla)
-    assert run.record["precision"] == f"mixed_{precision}"
-    assert run.history[-1]["loss"] < run.history[0]["loss"] - 0.05
+    """Each step sees all the images, so a run that skips its first steps is a shorter run."""
+    recipe = kr.Recipe(steps=8, batch_size=48, learning_rate=1e-4, momentum=0, drops=(), flip=False)
+    monkeypatch.setattr(step, "_FIRST_LOSS_SCALE", 2.0**20)
+    half = kr.train(*stored, recipe=recipe, precision=precision, strategy=two_replicas(), xla=xla, out="half")
+    assert half.record["precision"] == f"mixed_{precision}"
+    overflows = 20 - int(np.log2(safetensors.numpy.load_file("half/checkpoint.safetensors")["loss_scale"][0]))
+    assert (overflows > 0) == (precision == "float16")
+    full = kr.train(*stored, recipe=recipe.replace(steps=8 - overflows), precision="float32", strategy=two_replicas())
+    start, found, expected = (
+        np.concatenate([weight.numpy().ravel() for weight in model.trainable_weights])
+        for model in (kr.load_model("start.keras"), half.model, full.model)
+    )
+    assert np.linalg.norm(found - expected) < 0.2 * np.linalg.norm(expected - start)
 
 
 def test_the_deep_path_runs_on_replicas_under_xla(noise, monkeypatch):

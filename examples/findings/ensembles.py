@@ -10,7 +10,7 @@ experiment = Experiment(
     "ensembles",
     __doc__,
     epochs=(None, 4, 1),
-    depth=(110, 56, 14),
+    depth=(110, 56, 20),
     active_units=(23, 12, 3),
     images=(10_000, 1000, 20),
     samples=(1000, 20, 1),

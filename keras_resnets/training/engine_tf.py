@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -69,11 +69,13 @@ class TensorFlowEngine:
             "synchronization": tf.VariableSynchronization.ON_READ,
             "aggregation": tf.VariableAggregation.ONLY_FIRST_REPLICA,
         }
-        with self.strategy.scope():
-            variables = self._variables = {name: tf.Variable(value, **copies) for name, value in state.items()}
+        with self.strategy.scope():  # the chief broadcasts each as it is made, so all workers need one order
+            variables = self._variables = {name: tf.Variable(state[name], **copies) for name in sorted(state)}
         strategy = self.strategy
-        compiled: Any = tf.function(jit_compile=True, autograph=False) if self.xla else lambda function: function
-        gradients, update, score = compiled(step.gradients), compiled(step.update), compiled(step.score)
+        gradients, update, score = (
+            _traced(function, jit_compile=True) if self.xla else function
+            for function in (step.gradients, step.update, step.score)
+        )
 
         def values() -> Tensors:
             return {name: tf.convert_to_tensor(variable) for name, variable in variables.items()}
@@ -89,8 +91,8 @@ class TensorFlowEngine:
         def score_all(batch: Tensors) -> Tensor:
             return strategy.reduce("SUM", strategy.run(lambda shard: score(values(), shard), (batch,)), axis=None)
 
-        self._train = tf.function(lambda *arguments: strategy.run(train_replica, arguments), autograph=False)
-        self._score = tf.function(score_all, autograph=False)
+        self._train = _traced(lambda *arguments: strategy.run(train_replica, arguments))
+        self._score = _traced(score_all)
 
     def train(self, shards: Sequence[Arrays], rate: float, thaw: float) -> None:
         with _explaining_failures():
@@ -114,6 +116,11 @@ class TensorFlowEngine:
         return self.strategy.experimental_distribute_values_from_function(
             lambda context: {k: tf.constant(v) for k, v in by_replica[context.replica_id_in_sync_group].items()}
         )
+
+
+def _traced(function: Callable[..., Any], **options: Any) -> Any:
+    """As a partial, so that TensorFlow does not take the traces of many runs for one function's, and warn."""
+    return tf.function(partial(function), autograph=False, **options)
 
 
 @contextmanager
