@@ -1,17 +1,10 @@
 """The same nets and training steps in stock Keras and in PyTorch, each written as its users would."""
 
-import os
-
 import numpy as np
 from turns import Clock
 
 
-def stock_keras(
-    depth: int, images: np.ndarray, labels: np.ndarray, batch_size: int, dtype: str, one_dnn: bool = False
-) -> None:
-    """`one_dnn` asks for the kernels that TensorFlow uses by default only on CPUs with VNNI or AMX."""
-    if one_dnn:
-        os.environ["TF_ENABLE_ONEDNN_OPTS"] = "1"
+def stock_keras(depth: int, images: np.ndarray, labels: np.ndarray, batch_size: int, dtype: str) -> None:
     import keras
     import tensorflow as tf
     from keras import layers

@@ -6,6 +6,7 @@ The first step counts from the start of building the model. torch.compile starts
 
 import argparse
 import importlib.util
+import os
 import tempfile
 from functools import partial
 
@@ -32,12 +33,11 @@ def ours(depth: int, images: np.ndarray, labels: np.ndarray, batch_size: int, dt
 
 def convolution(depth: int, images: np.ndarray, labels: np.ndarray, batch_size: int, dtype: str) -> None:
     """The images a second that the machine would train at the rate of one wide conv, with nothing else to do."""
+    import tensorflow as tf
+
     import keras_resnets as kr
 
     (multiply_adds,) = (row["multiply_adds"] for row in kr.models() if row["name"] == f"resnet{depth}")
-
-    import tensorflow as tf  # after keras_resnets, which turns oneDNN on
-
     x, kernel = (tf.cast(tf.random.normal(shape), dtype) for shape in ((64, 16, 16, 256), (3, 3, 256, 256)))
     step = tf.function(lambda x, kernel: tf.nn.conv2d(x, kernel, 1, "VALID"))
     Clock(64 * 14 * 14 * 9 * 256**2 / (3 * multiply_adds)).repeat(partial(step, x, kernel))
@@ -46,11 +46,14 @@ def convolution(depth: int, images: np.ndarray, labels: np.ndarray, batch_size: 
 CONTENDERS = {
     "ours": ours,
     "stock Keras": peers.stock_keras,
-    "stock Keras with oneDNN": partial(peers.stock_keras, one_dnn=True),
+    "stock Keras with oneDNN": peers.stock_keras,
+    "ours from Python": ours,
     "PyTorch": partial(peers.pytorch, compiled=False),
     "torch.compile": partial(peers.pytorch, compiled=True),
     "convolution": convolution,
 }
+# These ask for oneDNN, as the train command does. On CPUs with VNNI or AMX, all of TensorFlow's have it anyway.
+ONE_DNN = ("ours", "stock Keras with oneDNN", "convolution")
 
 
 def main() -> None:
@@ -64,6 +67,8 @@ def main() -> None:
     size, batch_size = SETTINGS[options.depth]
     if options.contender:
         name, dtype = options.contender.split(", ")
+        if name in ONE_DNN:
+            os.environ["TF_ENABLE_ONEDNN_OPTS"] = "1"
         images = np.random.default_rng(0).integers(256, size=(16 * batch_size, size, size, 3), dtype=np.uint8)
         return CONTENDERS[name](options.depth, images, np.arange(len(images)) % 10, batch_size, dtype)
 

@@ -20,13 +20,11 @@ class BatchNormalization(keras.layers.BatchNormalization):
     """Keras' BN, computed by TensorFlow's fused kernel instead of a dozen elementary ops."""
 
     def call(self, inputs: Tensor, training: bool | None = None, mask: Tensor = None) -> Tensor:
-        learning = bool(training and self.trainable)
-        # In float32 inference, TensorFlow would merge the kernel into the conv before it, and oneDNN has only
-        # a reference implementation of that pair, a hundred times slower. Keras needs just two ops there.
-        if not self._can_fuse(inputs) or mask is not None or (not learning and inputs.dtype == "float32"):
+        if not self._can_fuse(inputs) or mask is not None:
             return super().call(inputs, training=training, mask=mask)
         import tensorflow as tf
 
+        learning = bool(training and self.trainable)
         outputs, mean, variance, *_ = tf.raw_ops.FusedBatchNormV3(
             x=inputs,
             scale=self.gamma.value,

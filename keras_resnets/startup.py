@@ -29,11 +29,18 @@ def muted(*descriptors: int) -> Iterator[None]:
 def import_keras() -> None:
     """Import Keras and register our classes with it. Set `TF_CPP_MIN_LOG_LEVEL=0` to see TensorFlow's log."""
     verbose = os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "0"
-    if platform.machine() in ("x86_64", "AMD64"):
-        # TensorFlow turns oneDNN on only for CPUs with VNNI or AMX, but it doubles the training speed on AVX2 too.
-        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     with muted() if verbose else muted(2):
         importlib.import_module("keras_resnets.model")
+
+
+def prefer_one_dnn(batch_size: int | None) -> None:
+    """Ask TensorFlow, before it is imported, for the kernels that by itself it uses only on CPUs with VNNI or AMX.
+
+    On AVX2 they double the training speed, but make any conv on a batch of one image a hundred times slower. The
+    choice holds for the whole process, so it is made only in a process that does nothing but train.
+    """
+    if platform.machine() in ("x86_64", "AMD64") and batch_size != 1:
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 
 
 def is_command_line() -> bool:

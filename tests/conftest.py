@@ -4,16 +4,15 @@ import sys
 import tarfile
 from functools import cache
 from pathlib import Path
+from unittest import mock
 
-import keras_resnets as kr  # before Keras, so that TensorFlow starts as it does for the commands
-
-# isort: split
 import keras
 import numpy as np
 import pytest
 from helpers import photo_folder
 from hypothesis import settings
 
+import keras_resnets as kr
 from keras_resnets import cli
 from keras_resnets.analysis import report
 from keras_resnets.training import plan
@@ -107,7 +106,7 @@ def command(monkeypatch, capsys):
 
     def run(*arguments):
         monkeypatch.setattr(sys, "argv", ["keras-resnets", *map(str, arguments)])
-        with pytest.raises(SystemExit) as stop:
+        with mock.patch.dict(os.environ), pytest.raises(SystemExit) as stop:
             cli.main()
         return stop.value.code, *capsys.readouterr()
 

@@ -1,4 +1,7 @@
 import json
+import os
+import platform
+import re
 import subprocess
 
 import numpy as np
@@ -22,6 +25,17 @@ print("keras" in sys.modules)
 def test_results_go_to_standard_output_and_tensorflow_says_nothing(digits_run):
     done = subprocess.run([COMMAND, "evaluate", digits_run.folder, "digits", "--json"], capture_output=True, text=True)
     assert (done.returncode, done.stderr, json.loads(done.stdout)["images"]) == (0, "", 359)
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="oneDNN is asked for only on x86")
+def test_training_uses_onednn_but_never_its_reference_kernel():
+    """The last stage's maps are smaller than the kernels here."""
+    command = [COMMAND, "train", "digits", "--model", "resnet8", "--epochs", "1"]
+    done = subprocess.run(command, env=os.environ | {"ONEDNN_VERBOSE": "1"}, capture_output=True, text=True)
+    kernels = re.findall(r"exec,cpu,convolution,([^,]+)", done.stdout)
+    assert len(kernels) > 100
+    assert not [kernel for kernel in kernels if kernel.startswith("ref")]
+    assert [line.split()[0] for line in done.stderr.splitlines()] == ["Training", "Epoch"]
 
 
 def test_from_a_folder_to_predictions(command, tmp_path):

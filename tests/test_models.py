@@ -1,13 +1,11 @@
 import itertools
-import platform
-import re
 
 import keras
 import numpy as np
 import pytest
 import reference
 import tensorflow as tf
-from helpers import outputs, pictures, python, scramble
+from helpers import outputs, pictures, scramble
 
 import keras_resnets as kr
 from keras_resnets.architecture import PLACEMENTS, SHORTCUTS
@@ -97,20 +95,6 @@ def test_a_users_own_fit_gets_the_fused_kernel(noise):
     model.compile(keras.optimizers.SGD(0.05, 0.9), "sparse_categorical_crossentropy", metrics=["accuracy"])
     model.fit(*noise[0], batch_size=16, epochs=25, verbose=0)
     assert model.evaluate(*noise[0], verbose=0)[1] > 0.9  # BN's averages have kept up
-
-
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="oneDNN is turned on only for x86")
-def test_no_conv_falls_back_to_onednns_reference_kernel():
-    code = """
-import keras_resnets as kr, numpy as np
-model, images = kr.ResNetV1(8, input_shape=(8, 8, 3)), np.zeros((4, 8, 8, 3), "uint8")
-model.compile("sgd", "sparse_categorical_crossentropy")
-model.train_on_batch(images, np.zeros(4))
-model.predict_on_batch(images)
-"""
-    kernels = re.findall(r"exec,cpu,convolution,([^,]+)", python(code, ONEDNN_VERBOSE="1"))
-    assert len(kernels) > 20
-    assert not [kernel for kernel in kernels if kernel.startswith("ref")]
 
 
 @pytest.mark.parametrize(("depth", "stride_on"), [(18, None), (50, "1x1")])
