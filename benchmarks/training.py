@@ -47,13 +47,12 @@ CONTENDERS = {
     "ours": ours,
     "stock Keras": peers.stock_keras,
     "stock Keras with oneDNN": peers.stock_keras,
-    "ours from Python": ours,
     "PyTorch": partial(peers.pytorch, compiled=False),
     "torch.compile": partial(peers.pytorch, compiled=True),
     "convolution": convolution,
 }
-# These ask for oneDNN, as the train command does. On CPUs with VNNI or AMX, all of TensorFlow's have it anyway.
-ONE_DNN = ("ours", "stock Keras with oneDNN", "convolution")
+# These ask TensorFlow for oneDNN, which is its default only on CPUs with VNNI or AMX.
+ONE_DNN = ("stock Keras with oneDNN", "convolution")
 
 
 def main() -> None:

@@ -11,7 +11,6 @@ from typer import Argument, Option
 import keras_resnets as kr
 from keras_resnets.errors import DivergedError, UsageError
 from keras_resnets.progress import note
-from keras_resnets.startup import prefer_one_dnn
 from keras_resnets.tables import show
 
 app = typer.Typer(
@@ -50,7 +49,6 @@ def train(
     sync_bn: Annotated[bool, Option("--sync-bn", help="Normalise over all devices' images.")] = False,
 ) -> None:
     """Train or fine-tune a model. The same command again continues the run."""
-    prefer_one_dnn(batch_size)
     run = kr.train(**locals())
     for split, scores in run.record["results"].items():
         print(f"{split} accuracy {scores['accuracy']:.2%} on {scores['images']:,} images")
@@ -126,7 +124,6 @@ def search(
     out: Annotated[Path | None, Option(help="The search folder.", show_default="searches/DATA-MODEL-SPACE")] = None,
 ) -> None:
     """Rank shortcuts and placements on a validation split. The same command again continues the search."""
-    prefer_one_dnn(batch_size)
     result = kr.search.search(**locals())
     rows = (
         (row["rank"], row["variant"], f"{row['val_accuracy']:.2%}", row["diverged"] or None) for row in result.ranking

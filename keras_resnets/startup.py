@@ -2,7 +2,6 @@
 
 import importlib
 import os
-import platform
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -31,16 +30,6 @@ def import_keras() -> None:
     verbose = os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "0"
     with muted() if verbose else muted(2):
         importlib.import_module("keras_resnets.model")
-
-
-def prefer_one_dnn(batch_size: int | None) -> None:
-    """Ask TensorFlow, before it is imported, for the kernels that by itself it uses only on CPUs with VNNI or AMX.
-
-    On AVX2 they double the training speed, but make any conv on a batch of one image a hundred times slower. The
-    choice holds for the whole process, so it is made only in a process that does nothing but train.
-    """
-    if platform.machine() in ("x86_64", "AMD64") and batch_size != 1:
-        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 
 
 def is_command_line() -> bool:

@@ -4,7 +4,6 @@ import sys
 import tarfile
 from functools import cache
 from pathlib import Path
-from unittest import mock
 
 import keras
 import numpy as np
@@ -24,6 +23,7 @@ settings.load_profile("seeded")
 def pytest_configure(config):
     import tensorflow as tf
 
+    os.environ.pop("TF_CPP_MIN_LOG_LEVEL", None)  # TensorFlow has set it, and subprocesses must start as a user's do
     if config.getoption("numprocesses"):  # the workers inherit this, and get in each other's way less
         os.environ.update(OMP_NUM_THREADS="1", TF_NUM_INTRAOP_THREADS="1")
     (cpu,) = tf.config.list_physical_devices("CPU")
@@ -106,7 +106,7 @@ def command(monkeypatch, capsys):
 
     def run(*arguments):
         monkeypatch.setattr(sys, "argv", ["keras-resnets", *map(str, arguments)])
-        with mock.patch.dict(os.environ), pytest.raises(SystemExit) as stop:
+        with pytest.raises(SystemExit) as stop:
             cli.main()
         return stop.value.code, *capsys.readouterr()
 

@@ -27,7 +27,7 @@ def test_results_go_to_standard_output_and_tensorflow_says_nothing(digits_run):
     assert (done.returncode, done.stderr, json.loads(done.stdout)["images"]) == (0, "", 359)
 
 
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="oneDNN is asked for only on x86")
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="oneDNN is used only on x86")
 def test_training_uses_onednn_but_never_its_reference_kernel():
     """The last stage's maps are smaller than the kernels here."""
     command = [COMMAND, "train", "digits", "--model", "resnet8", "--epochs", "1"]

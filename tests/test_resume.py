@@ -26,8 +26,6 @@ def test_a_run_killed_again_and_again_equals_an_unbroken_one(tmp_path):
             assert process.wait(120) == code
             assert "Traceback" not in process.stderr.read()
     (tmp_path / "run/.partial.checkpoint.safetensors").write_text("what a kill during a write leaves")
-    for folder in ("run", "unbroken"):
-        subprocess.run([*TRAIN, "--out", folder], check=True)
     resumed, unbroken = (
         kr.train("digits", "resnet8", epochs=12, precision="float32", out=folder) for folder in ("run", "unbroken")
     )

@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_resnets.layers import Tensor
+from keras_resnets.training import one_dnn
 from keras_resnets.training.step import Arrays, Step, Tensors
 
 
@@ -72,10 +73,8 @@ class TensorFlowEngine:
         with self.strategy.scope():  # the chief broadcasts each as it is made, so all workers need one order
             variables = self._variables = {name: tf.Variable(state[name], **copies) for name in sorted(state)}
         strategy = self.strategy
-        gradients, update, score = (
-            _traced(function, jit_compile=True) if self.xla else function
-            for function in (step.gradients, step.update, step.score)
-        )
+        compiled: Any = partial(_traced, jit_compile=True) if self.xla else lambda function: function
+        gradients, update, score = compiled(step.gradients), compiled(step.update), compiled(step.score)
 
         def values() -> Tensors:
             return {name: tf.convert_to_tensor(variable) for name, variable in variables.items()}
@@ -88,11 +87,14 @@ class TensorFlowEngine:
             for name, value in update(state, summed, rate, thaw).items():
                 variables[name].assign(value)
 
+        def train_all(batch: Tensors, rate: Tensor, thaw: Tensor, head_only: bool) -> None:
+            strategy.run(train_replica, (batch, rate, thaw, head_only))
+
         def score_all(batch: Tensors) -> Tensor:
             return strategy.reduce("SUM", strategy.run(lambda shard: score(values(), shard), (batch,)), axis=None)
 
-        self._train = _traced(lambda *arguments: strategy.run(train_replica, arguments))
-        self._score = _traced(score_all)
+        swaps = one_dnn.is_left_off() and not (self.accelerated or self.xla)
+        self._train, self._score = (_traced(one_dnn.kernels()(f) if swaps else f) for f in (train_all, score_all))
 
     def train(self, shards: Sequence[Arrays], rate: float, thaw: float) -> None:
         with _explaining_failures():
