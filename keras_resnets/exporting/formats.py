@@ -66,6 +66,7 @@ def _quantise_onnx(path: Path, images: np.ndarray) -> None:
             path,
             Reader(),
             per_channel=True,
+            reduce_range=True,  # on CPUs without VNNI, sums of products with full 8-bit weights saturate
             activation_type=quantization.QuantType.QUInt8,
             # The classifier and its softmax stay float: they cost nothing, and rounding them makes ties.
             op_types_to_quantize=["Conv", "Relu", "Add", "MaxPool", "AveragePool", "Pad"],
