@@ -38,9 +38,12 @@ def _prepared(name: str) -> Any:
     try:
         import tensorflow  # noqa: F401
         import tensorflow_datasets as tfds
+        from tensorflow_datasets.core.download import downloader
     except ImportError as error:
         raise UsageError(f"{name!r} is not a path, and data sets by name need TensorFlow and TFDS: {error}") from error
-    tfds.core.utils.gcs_utils._is_gcs_disabled = True  # or TFDS spends minutes on a bucket when offline
+    # Offline, TFDS would spend minutes on its bucket, and minutes more on retrying the download.
+    tfds.core.utils.gcs_utils._is_gcs_disabled = True
+    downloader.MAX_RETRIES = 4
     try:
         builder = tfds.builder(name)
     except (tfds.core.DatasetNotFoundError, ValueError, TypeError) as error:
