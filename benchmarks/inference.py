@@ -41,11 +41,12 @@ def timm(dtype: str) -> Forward:
 
 def onnx_runtime(dtype: str) -> Forward:
     import onnxruntime
+    from sklearn.datasets import load_sample_images
 
     import keras_resnets as kr
 
-    coarse = np.random.default_rng(0).integers(256, size=(20, 6, 6, 3), dtype=np.uint8)
-    calibration = (coarse, np.arange(20)) if dtype == "int8" else None
+    crops = [photo[:400, left : left + 400] for photo in load_sample_images().images for left in range(0, 240, 24)]
+    calibration = (np.stack(crops), np.arange(20) // 10) if dtype == "int8" else None
     path = kr.export("resnet50", Path(tempfile.mkdtemp(), "model.onnx"), weights="imagenet", int8=calibration).path
     session = onnxruntime.InferenceSession(path)
     return lambda images: session.run(None, {"images": images})

@@ -55,7 +55,10 @@ def race(names: Iterable[str], rounds: int) -> dict[str, dict[str, Any]]:
 
     def answer(process: subprocess.Popen[str]) -> float:
         assert process.stdout
-        return next(float(line.split()[1]) for line in process.stdout if line.startswith("result"))
+        for line in process.stdout:
+            if line.startswith("result"):
+                return float(line.split()[1])
+        sys.exit(f"This contender failed: {process.args}")
 
     with tempfile.TemporaryDirectory() as scratch:
         environment = os.environ | {"TF_CPP_MIN_LOG_LEVEL": "3", "TMPDIR": scratch, "TORCHINDUCTOR_CACHE_DIR": scratch}

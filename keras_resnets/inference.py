@@ -38,7 +38,11 @@ def frozen(function: Callable[[Tensor], Tensor], layers: Iterable[keras.Layer]) 
         with keras.StatelessScope(constants):
             return function(x)
 
-    return compiled(call)
+    if keras.backend.backend() != "tensorflow":
+        return compiled(call)
+    from keras_resnets import one_dnn
+
+    return compiled(one_dnn.swapping(one_dnn.for_inference)(call))
 
 
 def check_classifier(model: ResNet) -> None:

@@ -28,7 +28,7 @@ def test_results_go_to_standard_output_and_tensorflow_says_nothing(digits_run):
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="oneDNN is used only on x86")
-def test_training_uses_onednn_but_never_its_reference_kernel():
+def test_training_and_prediction_use_onednn_but_never_its_reference_kernel():
     """The last stage's maps are smaller than the kernels here."""
     command = [COMMAND, "train", "digits", "--model", "resnet8", "--epochs", "1"]
     done = subprocess.run(command, env=os.environ | {"ONEDNN_VERBOSE": "1"}, capture_output=True, text=True)
@@ -36,6 +36,9 @@ def test_training_uses_onednn_but_never_its_reference_kernel():
     assert len(kernels) > 100
     assert not [kernel for kernel in kernels if kernel.startswith("ref")]
     assert [line.split()[0] for line in done.stderr.splitlines()] == ["Training", "Epoch"]
+    code = "import keras_resnets as kr; kr.predict('runs/digits-resnet8', [[0] * 8] * 8)"
+    kernels = re.findall(r"exec,cpu,convolution,([^,]+)", python(code, ONEDNN_VERBOSE="1"))
+    assert [kernel.startswith("ref") for kernel in kernels] == [False] * 7
 
 
 def test_from_a_folder_to_predictions(command, tmp_path):

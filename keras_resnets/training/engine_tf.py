@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from keras_resnets import one_dnn
 from keras_resnets.layers import Tensor
-from keras_resnets.training import one_dnn
 from keras_resnets.training.step import Arrays, Step, Tensors
 
 
@@ -93,8 +93,8 @@ class TensorFlowEngine:
         def score_all(batch: Tensors) -> Tensor:
             return strategy.reduce("SUM", strategy.run(lambda shard: score(values(), shard), (batch,)), axis=None)
 
-        swaps = one_dnn.is_left_off() and not (self.accelerated or self.xla)
-        self._train, self._score = (_traced(one_dnn.kernels()(f) if swaps else f) for f in (train_all, score_all))
+        swapping = one_dnn.swapping(one_dnn.for_training)
+        self._train, self._score = (_traced(f if self.xla else swapping(f)) for f in (train_all, score_all))
 
     def train(self, shards: Sequence[Arrays], rate: float, thaw: float) -> None:
         with _explaining_failures():
