@@ -8,12 +8,13 @@ import keras_resnets as kr
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--data", default="cifar10")
+parser.add_argument("--model", default="resnet110")
 parser.add_argument("--epochs", type=int, help="by default, the paper's 64,000 steps")
 args = parser.parse_args()
 
 # train picks this strategy by itself. Pass your own to choose the devices, or how they exchange gradients.
 strategy = tf.distribute.MirroredStrategy()
-run = kr.train(args.data, "resnet110", recipe="paper", epochs=args.epochs, strategy=strategy)
+run = kr.train(args.data, args.model, recipe="paper", epochs=args.epochs, strategy=strategy)
 
 print({key: run.record[key] for key in ("replicas", "precision", "xla", "images_per_second")})
 print(f"test error {1 - run.accuracy:.2%}")

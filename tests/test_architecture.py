@@ -10,7 +10,7 @@ from keras_resnets.architecture import PLACEMENTS, SHORTCUTS, Architecture, expa
 from keras_resnets.zoo import cost
 
 A, V2, PLAIN = {"downsample": "zero_pad"}, {"placement": "full_preact"}, {"shortcut": "none"}
-PARAMETERS = [
+PARAMETERS = [  # 1202 layers take long to build, and are counted where they are saved
     (18, {}, 11_689_512),
     (18, A, 11_515_688),
     (18, PLAIN, 11_515_688),
@@ -29,7 +29,6 @@ PARAMETERS = [
     (56, {}, 853_018),
     (110, {}, 1_727_962),
     (110, V2, 1_727_962),
-    (1202, {}, 19_421_274),
     (164, {}, 1_704_154),
     (164, V2, 1_703_258),
     (1001, {}, 10_328_602),

@@ -12,10 +12,10 @@ ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"^```(python|console)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 PAGES = [path for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))) if BLOCK.search(path.read_text())]
 ARGUMENTS = {
-    "compile_and_fit": "--epochs 1 --steps-per-epoch 1",
+    "compile_and_fit": "--depth 8 --epochs 1 --steps-per-epoch 1",
     "finetune": "--image-size 48",
     "imagenet_from_tfds": "--image-size 40",
-    "multi_gpu_cifar": "",
+    "multi_gpu_cifar": "--model resnet8",
     "segmentation": "--epochs 1 --images 10",
     "tuner_search": "--epochs 1 --trials 1",
 }

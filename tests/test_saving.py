@@ -8,6 +8,7 @@ from helpers import outputs, pictures, python, scramble
 
 import keras_resnets as kr
 from keras_resnets.architecture import PLACEMENTS, SHORTCUTS
+from keras_resnets.zoo import cost
 
 SMALL = {"input_shape": (8, 8, 3), "classes": 3}
 LOAD = """
@@ -43,7 +44,10 @@ def test_every_variant_reloads_in_a_fresh_process():
 
 @pytest.mark.parametrize(("build", "options"), [(kr.ResNetV1, {"zero_init_residual": True}), (kr.PlainNet, {})])
 def test_1202_layers_reload_at_the_default_recursion_limit(build, options):
-    assert "1202" in python(LOAD, store(build(1202, **SMALL, **options), "deep"))
+    model = build(1202, input_shape=(8, 8, 3), **options)
+    assert sum(np.prod(weight.shape) for weight in model.trainable_weights) == 19_421_274
+    assert cost(model.architecture)[0] == 19_421_274
+    assert "1202" in python(LOAD, store(model, "deep"))
 
 
 def test_frozen_layers_and_the_policy_survive():
