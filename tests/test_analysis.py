@@ -158,6 +158,7 @@ def test_grad_cam_follows_its_definition_on_a_reloaded_model():
     np.testing.assert_allclose(analysis.grad_cam(model, images), heat / heat.max(), atol=1e-4)
 
 
+@pytest.mark.slow
 def test_the_resnet56_trained_in_pytorch_gives_its_lesions_and_responses(real_data, cifar_test):
     expected = json.loads((real_data / "cifar10-weights/expected.json").read_text())["resnet56"]
     model = kr.ResNetV1(56, weights=real_data / "cifar10-weights/cifar10-resnet56.safetensors")

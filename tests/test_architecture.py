@@ -31,8 +31,8 @@ PARAMETERS = [  # 1202 layers take long to build, and are counted where they are
     (110, V2, 1_727_962),
     (164, {}, 1_704_154),
     (164, V2, 1_703_258),
-    (1001, {}, 10_328_602),
-    (1001, V2, 10_327_706),
+    pytest.param(1001, {}, 10_328_602, marks=pytest.mark.slow),
+    pytest.param(1001, V2, 10_327_706, marks=pytest.mark.slow),
 ]
 
 

@@ -105,6 +105,7 @@ def test_half_precision_follows_float32(stored, precision, xla, monkeypatch):
     assert np.linalg.norm(found - expected) < 0.2 * np.linalg.norm(expected - start)
 
 
+@pytest.mark.slow
 def test_the_deep_path_runs_on_replicas_under_xla(noise, monkeypatch):
     options = {"recipe": FROZEN.replace(steps=1, freeze_bn=False, learning_rate=0.1), "precision": "float32"}
     ordinary = kr.train(noise, "resnetv2_20", out="ordinary", strategy=two_replicas(), **options)

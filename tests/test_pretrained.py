@@ -55,7 +55,7 @@ def test_checkpoints_that_timm_writes_give_its_logits_at_even_and_odd_sizes(timm
         kr.from_pretrained("other")
 
 
-@pytest.mark.parametrize("depth", [20, 56])
+@pytest.mark.parametrize("depth", [20, pytest.param(56, marks=pytest.mark.slow)])
 def test_cifar_nets_trained_in_pytorch_give_its_logits_and_error(real_data, cifar_test, depth):
     expected = json.loads((real_data / "cifar10-weights/expected.json").read_text())[f"resnet{depth}"]
     model = kr.ResNetV1(depth, weights=real_data / f"cifar10-weights/cifar10-resnet{depth}.safetensors")

@@ -42,6 +42,7 @@ def test_every_variant_reloads_in_a_fresh_process():
     assert python(LOAD, *names).count("['a', 'b', 'c']") == len(variants)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("build", "options"), [(kr.ResNetV1, {"zero_init_residual": True}), (kr.PlainNet, {})])
 def test_1202_layers_reload_at_the_default_recursion_limit(build, options):
     model = build(1202, input_shape=(8, 8, 3), **options)

@@ -77,8 +77,10 @@ def test_each_oracle_gives_a_shortcut_only_its_own_settings_and_replays(tuner, m
     [
         (keras_tuner.GridSearch, {"max_trials": 2}),
         (keras_tuner.RandomSearch, {"max_trials": 2}),
-        (keras_tuner.BayesianOptimization, {"max_trials": 3, "num_initial_points": 2}),
-        (keras_tuner.Hyperband, {"max_epochs": 2, "factor": 2}),
+        pytest.param(
+            keras_tuner.BayesianOptimization, {"max_trials": 3, "num_initial_points": 2}, marks=pytest.mark.slow
+        ),
+        pytest.param(keras_tuner.Hyperband, {"max_epochs": 2, "factor": 2}, marks=pytest.mark.slow),
     ],
 )
 def test_keras_tuners_own_tuners(noise, tuner, options):

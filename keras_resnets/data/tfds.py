@@ -1,6 +1,7 @@
 """TensorFlow Datasets by name, read in place and in any order."""
 
 import contextlib
+import os
 import sys
 from array import array
 from pathlib import Path
@@ -45,7 +46,7 @@ def _prepared(name: str) -> Any:
     tfds.core.utils.gcs_utils._is_gcs_disabled = True
     downloader.MAX_RETRIES = 4
     try:
-        builder = tfds.builder(name)
+        builder = tfds.builder(name, data_dir=os.environ.get("TFDS_DATA_DIR"))  # TFDS reads it only on import
     except (tfds.core.DatasetNotFoundError, ValueError, TypeError) as error:
         raise UsageError(unknown) from error
     try:
