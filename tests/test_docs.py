@@ -19,7 +19,7 @@ ARGUMENTS = {
     "segmentation": "--epochs 1 --images 10",
     "tuner_search": "--epochs 1 --trials 1",
 }
-SCRIPTS = sorted(path for path in ROOT.glob("examples/**/*.py") if path.stem != "experiment")
+SCRIPTS = sorted(path for path in ROOT.glob("examples/**/*.py") if path.stem not in ("experiment", "verdicts"))
 
 
 def cases(paths):

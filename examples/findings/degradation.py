@@ -7,7 +7,7 @@ import keras_resnets as kr
 
 PAPER = {"resnet20": 8.75, "resnet56": 6.97}  # the plain nets appear only as curves
 
-experiment = Experiment("degradation", __doc__, epochs=(None, 6, 1), depths=((20, 56), (20, 56), (8, 14)))
+experiment = Experiment("degradation", __doc__, epochs=(None, 3, 1), depths=((20, 56), (20, 56), (8, 14)))
 names = [f"{kind}{depth}" for kind in ("plain", "resnet") for depth in experiment["depths"]]
 runs = {name: experiment.train(name, name) for name in names}
 
@@ -31,4 +31,5 @@ rows = [
     }
     for name, run in runs.items()
 ]
-experiment.publish(rows, curves=curves, responses=kr.analysis.plots.layer_responses(responses))
+numbers = {"histories": {name: run.history for name, run in runs.items()}, "responses": responses}
+experiment.publish(rows, numbers, curves=curves, responses=kr.analysis.plots.layer_responses(responses))

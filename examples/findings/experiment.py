@@ -1,11 +1,14 @@
 """What the findings' scripts share: their options, their runs, and how they store a result."""
 
 import argparse
+import csv
 import json
 import os
 import platform
 from pathlib import Path
 from typing import Any
+
+from matplotlib.figure import Figure
 
 import keras_resnets as kr
 
@@ -23,32 +26,34 @@ class Experiment:
         parser.add_argument("--data", default=data, help="a TFDS name, a folder or an .npz file")
         parser.add_argument("--runs", type=Path, default=Path("runs"), help="where the run folders go")
         parser.add_argument("--results", type=Path, default=Path(__file__).parent / "results")
+        parser.add_argument("--machine", default=f"{os.cpu_count()} {platform.machine()} cores", help="for the record")
         options = parser.parse_args()
-        self.data, self.results = kr.load_data(options.data), options.results
+        self.data, self.results, self.machine = kr.load_data(options.data), options.results, options.machine
         self.name = f"{name}-{self.data.name}-{options.setting}"
         self.folder = options.runs / self.name
         self.values = {key: by_setting[settings.index(options.setting)] for key, by_setting in values.items()}
-        self.runs: list[kr.Run] = []
 
     def __getitem__(self, key: str) -> Any:
         return self.values[key]
 
     def train(self, label: str, model: Any, seed: int = 0, **options: Any) -> kr.Run:
         folder = self.folder / f"{label.replace(' ', '-')}-seed{seed}"
-        run = kr.train(self.data, model, recipe="paper", epochs=self["epochs"], seed=seed, out=folder, **options)
-        self.runs.append(run)
-        return run
+        return kr.train(self.data, model, recipe="paper", epochs=self["epochs"], seed=seed, out=folder, **options)
 
-    def publish(self, rows: list[dict[str, Any]], **figures: Any) -> None:
-        """Print the table, and store it and the figures."""
+    def publish(self, rows: list[dict[str, Any]], numbers: Any = None, **figures: Figure) -> None:
+        """Print the table, and store it, the figures, and the numbers behind them."""
         self.results.mkdir(parents=True, exist_ok=True)
         records = [json.loads(path.read_text()) for path in self.folder.rglob("run.json")]
+        histories = [path.read_text().splitlines() for path in self.folder.rglob("history.csv")]
+        seconds = sum(float(epoch["seconds"]) for history in histories for epoch in csv.DictReader(history))
         result = {
             "setting": self.values,
-            "machine": f"{os.cpu_count()} {platform.machine()} cores",
+            "seeds": sorted({record["settings"]["seed"] for record in records}),
+            "machine": self.machine,
             "ran": sorted({f"{r['replicas']} replica(s), {r['precision']}, XLA {r['xla']}" for r in records}),
-            "training_minutes": round(sum(row["seconds"] for run in self.runs for row in run.history) / 60, 1),
+            "training_minutes": round(seconds / 60, 1),
             "rows": rows,
+            "numbers": numbers,
         }
         (self.results / f"{self.name}.json").write_text(json.dumps(result, indent=1) + "\n")
         for name, figure in figures.items():
