@@ -31,6 +31,7 @@ nav:
   - Background:
       - How ResNets work: how-resnets-work.md
       - Choices and departures: choices.md
+      - The papers' findings: findings.md
       - Results and benchmarks: results.md
       - Limits: limits.md
   - Reference:

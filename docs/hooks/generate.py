@@ -14,6 +14,7 @@ import keras_resnets as kr
 from keras_resnets import architecture, cli
 
 ROOT = Path(__file__).parents[2]
+FINDINGS = ROOT / "examples/findings/results"
 sys.path.append(str(Path(__file__).parent))
 import diagrams  # noqa: E402
 
@@ -41,13 +42,23 @@ def scaling():
     return f"`python benchmarks/scaling.py CHECK`, on {results[0]['machine']}:\n\n{table(rows)}"
 
 
-def zoo(has_weights):
+def finding(name):
+    """The table of a script in examples/findings, under what it took to make."""
+    result = json.loads((FINDINGS / f"{name}.json").read_text())
+    setting = ", ".join(f"`{key}={value}`" for key, value in result["setting"].items() if value is not None)
+    seeds = "seed" + "s" * (len(result["seeds"]) > 1) + " " + ", ".join(map(str, result["seeds"]))
+    cost = f"Training took {result['training_minutes']:.0f} minutes on {result['machine']}, with {seeds}."
+    kind = f"**A reduced setting:** {setting}." if name.endswith("reduced") else "**The paper's setting.**"
+    return f"{kind} {cost}\n\n{table(result['rows'])}"
+
+
+def zoo(weights):
     rows = [
         {"name": f"`{m['name']}`", "depth": m["depth"], "parameters": f"{m['parameters']:,}"}
         | {"multiply-adds": f"{m['multiply_adds'] / 1e9:.2f} G at {m['image_size']} px"}
         | (_weights(m) if m["weights"] else {})
         for m in kr.models()
-        if bool(m["weights"]) == (has_weights == "published")
+        if (m["weights"] or "random") == weights
     ]
     return table(rows)
 
@@ -93,14 +104,14 @@ def units(option):
 
 def analysis(name):
     """A figure of the recorded `analyze` report."""
-    numbers = json.loads((ROOT / "examples/findings/results/resnet56-report.json").read_text())
+    numbers = json.loads((FINDINGS / "resnet56-report.json").read_text())
     norms = {int(length): norm for length, norm in numbers["paths"]["norms"].items()}
     arguments = (norms, numbers["paths"]["units"]) if name == "path_gradients" else (numbers[name],)
     getattr(kr.analysis.plots, name)(*arguments).savefig(picture := io.BytesIO(), format="png", dpi=120)
     return picture.getvalue()
 
 
-GENERATORS = {function.__name__: function for function in (benchmark, scaling, zoo, recipes, commands, units)}
+GENERATORS = {function.__name__: function for function in (benchmark, scaling, finding, zoo, recipes, commands, units)}
 FIGURES = ("single_deletions", "random_deletions", "swaps", "path_gradients", "layer_responses")
 
 
@@ -109,7 +120,7 @@ def on_files(files, config):
 
     for name in FIGURES:
         files.append(File.generated(config, f"figures/{name}.png", content=analysis(name)))
-    for path in ROOT.glob("examples/findings/results/*.png"):
+    for path in FINDINGS.glob("*.png"):
         files.append(File.generated(config, f"figures/{path.name}", abs_src_path=str(path)))
 
 

@@ -16,7 +16,7 @@ PLACEMENTS = {"full_preact": 6.37, "relu_preact": 6.71, "relu_before_add": 7.84,
 BEST_SETTINGS = {"branch_scale": [0.5], "gate_bias": [-6]}
 
 sizes = {"depth": (110, 20, 8), "seeds": (5, 1, 1), "baseline_seeds": (5, 3, 2), "most": (None, None, 1)}
-experiment = Experiment("ablations", __doc__, epochs=(None, 2, 1), **sizes)
+experiment = Experiment("ablations", __doc__, epochs=(None, 3, 1), **sizes)
 net, most = f"resnet{experiment['depth']}", experiment.values.pop("most")
 
 searches = {  # The baseline is the original unit with the identity. Its seeds show how far runs differ by chance.

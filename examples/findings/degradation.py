@@ -17,6 +17,7 @@ for axes, kind in zip(curves.subplots(1, 2, sharey=True), ("plain", "resnet"), s
         errors = [error(row["accuracy"]) for row in runs[name].history]
         axes.plot(range(1, len(errors) + 1), errors, ".-", label=name)
     axes.set(xlabel="epoch", ylabel="training error (%)")
+    axes.locator_params(axis="x", integer=True)
     axes.legend()
 
 images, _ = kr.analysis.sample(runs[names[0]].model, experiment.data)
