@@ -39,8 +39,8 @@ class Options(TypedDict, total=False):
         active_units: Train a fresh draw of exactly this many branches on each batch.
         output_stride: 8, 16 or 32. Later strides turn into dilation, on the same weights.
         include_top: Whether the pooling and the classifier are included.
-        weights: `"imagenet"`, `"hf://OWNER/REPO"`, a timm or Transformers folder, a run folder, or a
-            `.safetensors`, `.weights.h5` or `.keras` file. The default is random weights.
+        weights: `"imagenet"`, `"cifar10"`, `"hf://OWNER/REPO"`, a timm or Transformers folder, a run folder,
+            or a `.safetensors`, `.weights.h5` or `.keras` file. The default is random weights.
         mean: The mean of each channel, on a scale of 0 to 1, in place of the one that `weights` implies.
         std: Likewise, the standard deviation.
         input_tensor: A Keras tensor to build on. If it is not itself an `Input`, the result is an ordinary

@@ -23,7 +23,7 @@ app = typer.Typer(
 _MODEL = "A name (resnet20, resnetv2_110, plain56), a .keras file, a run folder or hf://OWNER/REPO."
 Model = Annotated[str, Argument(help=_MODEL)]
 Data = Annotated[str, Argument(help="digits, a TFDS name, a folder of class folders, or an .npz file.")]
-Weights = Annotated[str | None, Option(help="For a model's name: imagenet, hf://OWNER/REPO or a file.")]
+Weights = Annotated[str | None, Option(help="For a model's name: imagenet, cifar10, hf://OWNER/REPO or a file.")]
 Recipe = Annotated[str | None, Option(help="fast, paper or finetune.", show_default="fast, or finetune with weights")]
 Epochs = Annotated[int | None, Option(help="The schedule is stretched to fit.", show_default="the recipe's")]
 BatchSize = Annotated[int | None, Option(help="Over all devices together.", show_default="the recipe's")]

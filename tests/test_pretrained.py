@@ -65,6 +65,31 @@ def test_cifar_nets_trained_in_pytorch_give_its_logits_and_error(real_data, cifa
     assert (result.images, round(100 * (1 - result.accuracy), 2)) == (10_000, expected["test_error_percent"])
 
 
+def test_the_cifar10_weights_score_their_stated_accuracy_offline(cifar_test):
+    code = """
+import sys, keras_resnets as kr
+result = kr.evaluate(kr.ResNetV1(20, weights="cifar10"), sys.argv[1])
+print(result.images, round(100 * result.accuracy, 2), "huggingface_hub" in sys.modules)
+"""
+    (stated,) = (model["accuracy"] for model in kr.models() if model["weights"] == "cifar10")
+    assert python(code, cifar_test, HF_HUB_OFFLINE="1").split() == ["10000", str(stated), "False"]
+    assert stated >= 100 - 9.25
+
+
+def test_the_cifar10_weights_name_their_classes_and_fit_only_their_net():
+    model = kr.ResNetV1(20, weights="cifar10")
+    assert (model.class_names[0], model.class_names[9], model.licence) == ("airplane", "truck", "mit")
+    with pytest.raises(kr.UsageError, match=r"resnet56 has no cifar10 weights.*resnet20"):
+        kr.ResNetV1(56, weights="cifar10")
+    with pytest.raises(kr.UsageError, match="belong to a net with shortcut='identity'"):
+        kr.ResNetV1(20, weights="cifar10", shortcut="scaled")
+
+
+def test_the_name_of_published_weights_is_enough_to_fine_tune_them(noise, short_runs):
+    run = kr.train(noise, weights="cifar10")
+    assert (run.record["model"], run.record["settings"]["recipe"]["name"]) == ("resnet20", "finetune")
+
+
 def test_loading_is_strict(real_data):
     tensors = safetensors.numpy.load_file(real_data / "cifar10-weights/cifar10-resnet20.safetensors")
     tensors["extra.weight"] = tensors.pop("layer2.1.conv1.weight")

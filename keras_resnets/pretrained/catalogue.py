@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 
 class Published(NamedTuple):
-    source: str
+    source: str  # a repository on the hub, or a file in this package
     accuracy: float  # top-1 at the size of training, in percent
     measured_by: str = "timm"
     licence: str = "apache-2.0"
@@ -23,6 +23,9 @@ CATALOGUE = {
         "resnetv2_34": Published("hf://timm/resnetv2_34.ra4_e3600_r224_in1k", 77.63),
         "resnetv2_50": Published("hf://timm/resnetv2_50.a1h_in1k", 80.41),
         "resnetv2_101": Published("hf://timm/resnetv2_101.a1h_in1k", 82.04),
+    },
+    "cifar10": {
+        "resnet20": Published("cifar10-resnet20.weights.h5", 91.34, "keras_resnets", "mit"),
     },
 }
 

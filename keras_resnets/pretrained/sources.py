@@ -92,7 +92,9 @@ def _published(name: str, net: Architecture | None) -> Checkpoint:
     if net is None or net.name not in table:
         wanted = f"{net.name} has no {name} weights" if net else f"{name!r} does not name one net"
         raise UsageError(f"{wanted}. These nets have them: {', '.join(table)}.")
-    return _licensed(find_checkpoint(table[net.name].source), table[net.name].licence)
+    source, licence = table[net.name].source, table[net.name].licence
+    checkpoint = find_checkpoint(source if source.startswith("hf://") else Path(__file__).with_name(source))
+    return _licensed(checkpoint, licence)
 
 
 def _from_hub(source: str) -> Checkpoint:

@@ -13,7 +13,7 @@ from keras_resnets.data import Data
 from keras_resnets.errors import UsageError, check_count, some
 from keras_resnets.loading import load_model
 from keras_resnets.model import Card, ResNet
-from keras_resnets.pretrained import checkpoint_of, find_checkpoint
+from keras_resnets.pretrained import CATALOGUE, checkpoint_of, find_checkpoint
 from keras_resnets.recipes import Recipe
 
 SMALL_IMAGE = 64  # up to here, the CIFAR nets and stem suit
@@ -91,8 +91,8 @@ def choose_model(model: Any, weights: Any, data: Data, image_size: int | None) -
     if weights is None and (model is None or options):
         result = _new_model(options, data, image_size)
     else:
-        if model is None:
-            model = "resnet18" if weights == "imagenet" else None
+        if model is None and weights in CATALOGUE:
+            model = next(iter(CATALOGUE[weights]))  # the smallest
         start = load_model(model, weights) if model else build(**_described(weights))
         result = _refit(start, data, image_size)
     result.class_names = data.classes
