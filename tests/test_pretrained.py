@@ -65,14 +65,15 @@ def test_cifar_nets_trained_in_pytorch_give_its_logits_and_error(real_data, cifa
     assert (result.images, round(100 * (1 - result.accuracy), 2)) == (10_000, expected["test_error_percent"])
 
 
-def test_the_cifar10_weights_score_their_stated_accuracy_offline(cifar_test):
+def test_the_cifar10_weights_score_their_stated_accuracy_offline(cifar_test, tmp_path):
     code = """
 import sys, keras_resnets as kr
 result = kr.evaluate(kr.ResNetV1(20, weights="cifar10"), sys.argv[1])
-print(result.images, round(100 * result.accuracy, 2), "huggingface_hub" in sys.modules)
+print(result.images, round(100 * result.accuracy, 2))
 """
     (stated,) = (model["accuracy"] for model in kr.models() if model["weights"] == "cifar10")
-    assert python(code, cifar_test, HF_HUB_OFFLINE="1").split() == ["10000", str(stated), "False"]
+    no_hub = {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path)}
+    assert python(code, cifar_test, **no_hub).split() == ["10000", str(stated)]
     assert stated >= 100 - 9.25
 
 
