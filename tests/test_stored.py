@@ -2,6 +2,10 @@
 
 In each version's folder, `run` was stopped after its first epoch of two, `search` is a finished search of one
 trial, and `expected.npz` holds the data, the logits of the search's model, and those of the run had it gone on.
+
+The others were trained by the default recipes on `photos`, a folder without splits: `gated.keras`, its finished
+fine-tune `tuned`, and the stopped runs `unsplit` and `tuning`. The search `ranking` was stopped in its second trial of
+three. `photos.npz` holds what that release's models gave, once it had finished them.
 """
 
 import shutil
@@ -13,7 +17,8 @@ import pytest
 
 import keras_resnets as kr
 
-NET = {"depth": 5, "unit": "single", "shortcut": "conv"}
+SINGLE = {"depth": 5, "unit": "single"}
+NET = SINGLE | {"shortcut": "conv"}
 RECIPE = kr.Recipe(epochs=2, batch_size=8, shift=1, learning_rate=0.01)
 
 
@@ -42,3 +47,34 @@ def test_a_search_is_recognised_as_finished(stored, capsys):
     )
     assert [trial["status"] for trial in result.trials] == ["finished"]
     assert "Trial" not in capsys.readouterr().err
+
+
+@pytest.fixture
+def expected(stored):
+    return np.load("photos.npz")
+
+
+def assert_gives(model, expected, name):
+    np.testing.assert_allclose(kr.predictor(kr.load_model(model))(expected["images"]), expected[name], atol=2e-3)
+
+
+def test_a_gated_and_a_fine_tuned_model_open(expected):
+    assert_gives(keras.saving.load_model("gated.keras"), expected, "gated")
+    assert_gives("tuned", expected, "tuned")
+    assert kr.load_model("tuned").class_names == ["ash", "elm", "oak"]
+
+
+@pytest.mark.parametrize(
+    ("name", "model", "epochs", "split"), [("unsplit", SINGLE, 2, "test"), ("tuning", "gated.keras", 3, "val")]
+)
+def test_a_run_on_an_unsplit_folder_continues(expected, capsys, name, model, epochs, split):
+    run = kr.train("photos", model, epochs=epochs, precision="float32", out=name)
+    assert "Continuing from step" in capsys.readouterr().err
+    assert_gives(name, expected, name)
+    assert run.record["results"][split]["loss"] == pytest.approx(expected[f"{name}_loss"], abs=2e-3)
+
+
+def test_a_search_continues(expected):
+    result = kr.search("photos", SINGLE, space="placement", max_trials=3, epochs=2, precision="float32", out="ranking")
+    assert [trial["val_loss"] for trial in result.trials] == pytest.approx(expected["ranking_losses"], abs=2e-3)
+    assert_gives("ranking", expected, "ranking")
