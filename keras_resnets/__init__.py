@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from keras_resnets.architecture import Architecture
     from keras_resnets.builders import Options, PlainNet, ResNetV1, ResNetV2, from_pretrained
     from keras_resnets.data import load_data
+    from keras_resnets.data.transform import Transform
     from keras_resnets.errors import DivergedError, UsageError
     from keras_resnets.evaluation import evaluate
     from keras_resnets.exporting import export
@@ -20,7 +21,6 @@ if TYPE_CHECKING:
     from keras_resnets.prediction import predict
     from keras_resnets.recipes import Recipe
     from keras_resnets.training import Run, train
-    from keras_resnets.transform import Transform
     from keras_resnets.zoo import models
 
 __all__ = [
@@ -67,7 +67,7 @@ _MODULES = {
     "recipes": ("recipes", "Recipe"),
     "search": ("search",),
     "training": ("Run", "train"),
-    "transform": ("Transform",),
+    "data.transform": ("Transform",),
     "zoo": ("models",),
 }
 

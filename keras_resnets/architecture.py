@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple
 
 from keras_resnets.errors import UsageError, check_choice, check_count
+from keras_resnets.values import make_plain, plain
 
 MAX_DEPTH = 10_000
 MAX_CLASSES = 1_000_000
@@ -118,7 +119,8 @@ class Architecture:
     """Everything that decides a network's graph. `expand` makes one from a depth.
 
     `stages` counts the units of each stage. `order` and `deleted` record the edits of `kr.analysis`, by the
-    numbers that the units had when the net was built. The other fields are the builders' keywords.
+    numbers that the units had when the net was built. `branch_factors` keeps the `test_factors` of weights that
+    were trained with other chances of dropping a branch. The other fields are the builders' keywords.
     """
 
     family: str
@@ -145,8 +147,10 @@ class Architecture:
     include_preprocessing: bool = True
     order: tuple[int, ...] = ()
     deleted: tuple[int, ...] = ()
+    branch_factors: tuple[float, ...] = ()
 
     def __post_init__(self) -> None:
+        make_plain(self)
         for name, valid in (
             ("placement", PLACEMENTS),
             ("shortcut", SHORTCUTS),
@@ -205,6 +209,19 @@ class Architecture:
         return bool(self.stochastic_depth or self.active_units)
 
     @property
+    def survival(self) -> tuple[float, ...]:
+        """Each branch's chance to be trained on a batch."""
+        units = sum(self.stages)
+        if self.active_units:
+            return (self.active_units / units,) * units
+        return tuple(1 - self.stochastic_depth * number / units for number in range(1, units + 1))
+
+    @property
+    def test_factors(self) -> tuple[float, ...]:
+        """What each branch is multiplied by at test time."""
+        return self.branch_factors or self.survival
+
+    @property
     def name(self) -> str:
         """The most specific of the names in `KINDS` that fits, with the depth."""
         fits = [kind for kind, options in KINDS.items() if options.items() <= vars(self).items()]
@@ -219,8 +236,7 @@ class Architecture:
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Architecture":
-        values: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in fields.items()}
-        architecture = cls(**values)
+        architecture = cls(**fields)
         check_count("depth", architecture.depth, high=MAX_DEPTH)
         return architecture
 
@@ -228,9 +244,11 @@ class Architecture:
 def expand(depth: int, family: str | None = None, unit: str | None = None, **options: Any) -> Architecture:
     """The architecture that a depth stands for, with the papers' choice for each option left out or `None`."""
     layout = _find_layout(depth, family, unit)
-    given = {k: v for k, v in options.items() if v is not None or k == "classifier_activation"}
-    if "input_shape" in given:
-        given["input_shape"] = tuple(given["input_shape"])
+    given = {k: v for k, v in plain(options).items() if v is not None or k == "classifier_activation"}
+    if has_channels_first(shape := tuple(given.get("input_shape", ()))):
+        raise UsageError(f"input_shape is {shape}, with its channels first. Give it as (height, width, channels).")
+    if shape:
+        given["input_shape"] = shape
     row = FAMILIES[layout.family]
     stem, shortcut = given.get("stem", row.stem), given.get("shortcut", "identity")
     check_choice("stem", stem, STEMS)
@@ -246,6 +264,13 @@ def expand(depth: int, family: str | None = None, unit: str | None = None, **opt
         **SHORTCUTS[shortcut],
     }
     return Architecture(*layout, **defaults | given)
+
+
+def has_channels_first(shape: tuple[Any, ...]) -> bool:
+    """Whether an image's shape is much likelier (channels, height, width) than a strip with many bands."""
+    if len(shape) != 3 or shape[0] not in (1, 2, 3, 4):
+        return False
+    return shape[2] is None or (shape[2] > 4 and 4 < (shape[1] or shape[2]) <= 4 * shape[2])
 
 
 def parse_name(name: str) -> dict[str, Any] | None:

@@ -18,8 +18,10 @@ def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
 
         def call(images: Tensor, *others: Tensor) -> Any:
             key = tuple(images.shape[1:]), images.dtype
+            if key not in traces and traces:  # all further sizes share one trace, as each holds the weights anew
+                key = (None, None, images.shape[-1]), images.dtype
             if key not in traces:
-                specs = [tf.TensorSpec((None, *images.shape[1:]), images.dtype)]
+                specs = [tf.TensorSpec((None, *key[0]), images.dtype)]
                 specs += [tf.TensorSpec((None, *other.shape[1:]), other.dtype) for other in others]
                 traces[key] = tf.function(function, autograph=False).get_concrete_function(*specs)
             return traces[key](images, *others)

@@ -8,6 +8,7 @@ from typing import Any, TypedDict, Unpack
 import keras
 
 from keras_resnets.architecture import expand
+from keras_resnets.changes import in_layers
 from keras_resnets.errors import UsageError, check_choice
 from keras_resnets.model import ResNet, deep_recursion
 from keras_resnets.pretrained import find_checkpoint
@@ -35,7 +36,7 @@ class Options(TypedDict, total=False):
             weights) or `"1x1"` (the CIFAR default, and the papers').
         zero_init_residual: Start each branch at zero.
         stochastic_depth: The chance that a training batch skips the last branch. It falls linearly
-            towards the first.
+            towards the first. Trained weights compute at test time what they did without it.
         active_units: Train a fresh draw of exactly this many branches on each batch.
         output_stride: 8, 16 or 32. Later strides turn into dilation, on the same weights.
         include_top: Whether the pooling and the classifier are included.
@@ -117,7 +118,7 @@ def from_pretrained(source: str | PathLike[str], **options: Unpack[Options]) -> 
 
 
 def build(depth: int, **options: Any) -> ResNet:
-    for key in options.keys() - {"order", "deleted"}:
+    for key in options.keys() - {"order", "deleted", "branch_factors"}:
         check_choice("option", key, Options.__annotations__)
     weights, mean, std, tensor, name = (
         options.pop(key, None) for key in ("weights", "mean", "std", "input_tensor", "name")
@@ -130,11 +131,14 @@ def build(depth: int, **options: Any) -> ResNet:
         net = checkpoint.complete(net, given=[key for key, value in options.items() if value is not None])
 
     prefix = f"{name}_" if name else ""
-    chain = build_chain(net, prefix)
+    changes = checkpoint.changes_for(net) if checkpoint else {}
+    chain = in_layers(build_chain(net, prefix), changes, prefix)
     inputs = [tensor] if tensor is None else keras.utils.get_source_inputs(tensor)
     # A ResNet is saved as its architecture, which would leave out the caller's layers before it.
     outputs = None if inputs[0] is tensor else chain(tensor)
-    model = ResNet(net, name=name, prefix=prefix, chain=chain, images=tensor if outputs is None else None)
+    model = ResNet(
+        net, name=name, prefix=prefix, chain=chain, images=tensor if outputs is None else None, changes=changes
+    )
     if checkpoint:
         checkpoint.load_into(model, mean, std)
     elif mean is not None or std is not None:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import keras
 from keras import ops
 
-from keras_resnets.layers import Tensor, UnitSampler
+from keras_resnets.layers import Tensor, UnitSampler, overriding
 
 Path = tuple[Callable[..., Tensor], ...]
 """Layers, and functions of `keras.ops`, to be applied in turn."""
@@ -59,7 +59,7 @@ class Unit:
         elif factor is None:
             f = run(self.branch, x, training)
         elif skip:
-            f = _run_if(factor > 0, self.branch, x, like=h)
+            f = _run_if(factor > 0, self.branch, x, like=h) * factor
         else:
             f = run(self.branch, x, training) * factor
         if self.gate:
@@ -134,13 +134,28 @@ class Chain:
     def logits(self, features: Tensor) -> Tensor:
         """The head without its activation."""
         assert self.classifier
-        pooled = ops.cast(run(self.pool, features), "float32")
-        return ops.matmul(pooled, self.classifier.kernel) + self.classifier.bias
+        with overriding([self.classifier], activation=None):
+            return self.head(features)
+
+    @property
+    def body(self) -> list[keras.Layer]:
+        """The layers that follow a dtype policy: all but the classifier."""
+        return [layer for layer in self.layers if layer is not self.classifier]
 
     @property
     def layers(self) -> list[keras.Layer]:
         units = [layer for unit in self.units for layer in unit.layers]
         return layers_of([self.sampler, *self.stem, *units, *self.tail, *self.pool, self.classifier])
+
+    def replacing(self, swap: Callable[[keras.Layer], keras.Layer]) -> "Chain":
+        """The chain with each layer replaced by what a function gives for it."""
+
+        def edit(path: Path) -> Path:
+            return tuple(swap(step) if isinstance(step, keras.Layer) else step for step in path)
+
+        units = tuple(replace(unit.map(edit), add=swap(unit.add)) for unit in self.units)
+        classifier, sampler = (layer and swap(layer) for layer in (self.classifier, self.sampler))
+        return Chain(edit(self.stem), units, edit(self.tail), edit(self.pool), classifier, sampler)
 
     def edited(self, order: Sequence[int], deleted: Sequence[int]) -> "Chain":
         """The same layers with the units in another order, or without some branches. Both go by `Unit.number`."""

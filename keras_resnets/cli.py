@@ -9,7 +9,7 @@ import typer
 from typer import Argument, Option
 
 import keras_resnets as kr
-from keras_resnets.errors import DivergedError, UsageError
+from keras_resnets.errors import DivergedError, UnreadableError, UsageError
 from keras_resnets.progress import note
 from keras_resnets.tables import show
 
@@ -31,6 +31,7 @@ ImageSize = Annotated[int | None, Option(help="The input's height and width.", s
 Precision = Annotated[str, Option(help="auto, float32, mixed, bfloat16 or float16.")]
 Seed = Annotated[int, Option(help="Decides everything that is drawn at random.")]
 Json = Annotated[bool, Option("--json", help="Print JSON instead of a table.")]
+Force = Annotated[bool, Option("--force", help="Replace a file that is not an earlier result of this command.")]
 
 
 @app.command()
@@ -64,11 +65,12 @@ def evaluate(
     views: Annotated[str, Option(help="center, ten_crop or multi_scale.")] = "center",
     precision: Precision = "float32",
     confusion: Annotated[Path | None, Option(help="Draw the confusion matrix into this picture.")] = None,
+    force: Force = False,
     as_json: Json = False,
 ) -> None:
-    """Score a model on labelled images."""
+    """Score a model on labelled images that it was not trained on."""
     result = kr.evaluate(
-        model, data, weights=weights, split=split, views=views, precision=precision, confusion=confusion
+        model, data, weights=weights, split=split, views=views, precision=precision, confusion=confusion, force=force
     )
     if as_json:
         return _print_json(result.to_json())
@@ -92,18 +94,28 @@ def predict(
     csv: Annotated[Path | None, Option(help="Write the results to this file too.")] = None,
     explain: Annotated[Path | None, Option(help="Write a Grad-CAM picture of each image to this folder.")] = None,
     precision: Precision = "float32",
+    force: Force = False,
     as_json: Json = False,
 ) -> None:
     """List the likeliest classes of images."""
-    results = kr.predict(model, images, weights=weights, top=top, csv=csv, explain=explain, precision=precision)
+    options = {name: value for name, value in locals().items() if name != "as_json"}
+    try:
+        results = kr.predict(**options)
+    except UnreadableError as error:
+        if not as_json:
+            raise
+        note(f"Error: {error}")
+        results = [{"file": failure.image, "error": failure.cause} for failure in error.failures]
     if as_json:
-        return _print_json(results)
-    rows = (
-        (None if rank else result["file"], name, f"{probability:.1%}")
-        for result in results
-        for rank, (name, probability) in enumerate(zip(result["classes"], result["probabilities"], strict=True))
-    )
-    show(("file", "class", ">probability"), rows)
+        _print_json(results)
+    else:
+        rows = (
+            (None if rank else result["file"], name, f"{result['probabilities'][rank]:.1%}")
+            for result in results
+            for rank, name in enumerate(result.get("classes", ()))
+        )
+        show(("file", "class", ">probability"), rows)
+    raise typer.Exit(int(any("error" in result for result in results)))
 
 
 @app.command()
@@ -141,6 +153,7 @@ def analyze(
     budget: Annotated[float, Option(help="Seconds to spend. Fewer images are used to fit.")] = 300,
     seed: Seed = 0,
     out: Annotated[Path | None, Option(help="The report's folder.", show_default="reports/DATA-MODEL")] = None,
+    force: Force = False,
 ) -> None:
     """Delete and reorder units, trace gradients along paths, and write one HTML report."""
     print(kr.analyze(**locals()).path)
@@ -152,6 +165,7 @@ def export(
     out: Annotated[Path, Argument(help="An .onnx, .tflite or .keras file, or a folder for a SavedModel.")],
     weights: Weights = None,
     int8: Annotated[str | None, Option(help="Quantise to int8, calibrated on this data.", metavar="DATA")] = None,
+    force: Force = False,
 ) -> None:
     """Write a model for serving, and check it in its own runtime."""
     result = kr.export(**locals())

@@ -1,8 +1,8 @@
 """The errors that the command line reports without a traceback."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from numbers import Integral
-from typing import Any
+from typing import Any, NamedTuple
 
 
 class UsageError(ValueError):
@@ -11,6 +11,23 @@ class UsageError(ValueError):
 
 class DivergedError(RuntimeError):
     """The loss stopped being finite. The run folder holds the last good state."""
+
+
+class Failure(NamedTuple):
+    """Why an image could not be read."""
+
+    image: str
+    cause: str
+
+    def __str__(self) -> str:
+        return f"{self.image}: {self.cause}"
+
+
+class UnreadableError(UsageError):
+    def __init__(self, failures: Sequence[Failure]) -> None:
+        lines = [f"Cannot read {len(failures)} of the images. Fix or remove:", *map(str, failures)]
+        super().__init__("\n  ".join(lines))
+        self.failures = failures
 
 
 def check_choice(name: str, value: Any, valid: Collection[Any]) -> None:
@@ -27,9 +44,9 @@ def check_count(name: str, value: Any, low: int = 1, high: int | None = None) ->
 
 def check_format(what: object, found: Any, current: int) -> None:
     """Refuse something stored in a format that this release does not know."""
-    if found != current:
+    if found not in range(1, current + 1):
         raise UsageError(
-            f"{what} has format version {found}, and this release reads version {current}. "
+            f"{what} has format version {found}, and this release reads versions up to {current}. "
             "Upgrade keras-resnets to open it."
         )
 

@@ -1,27 +1,29 @@
 """`evaluate`: how well a model does on labelled images."""
 
-from collections.abc import Callable, Iterator
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from scipy.special import softmax
 
 from keras_resnets import figures
-from keras_resnets.data import load_data
-from keras_resnets.data.decoding import ahead, centre_reader, decode, whole_reader
+from keras_resnets.data import Split, holdout, load_data
+from keras_resnets.data.decoding import batched, centre_reader, each, whole_reader
+from keras_resnets.data.images import Source
+from keras_resnets.data.transform import Transform
 from keras_resnets.errors import UsageError, check_choice
-from keras_resnets.files import PathLike
-from keras_resnets.inference import batch_size_for, predictor
+from keras_resnets.files import PathLike, as_path
+from keras_resnets.inference import batch_size_for, last_activation, predictor
 from keras_resnets.labels import for_model, output_names
 from keras_resnets.loading import load_trained
 from keras_resnets.model import ResNet
-from keras_resnets.progress import note, track
-from keras_resnets.transform import Transform
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+MATRIX_IN_JSON_UP_TO = 200  # classes
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,8 @@ class Evaluation:
         images: How many were scored.
         per_class: The `images`, `precision`, `recall` and `f1` of each class that has images.
         classes: The classes that occur or were predicted.
-        confusion: Counts for those classes, with the truth in rows and the predictions in columns.
+        confusion_cells: A row of (true class, predicted class, images) for each pair that occurs. The classes
+            are places in `classes`.
     """
 
     accuracy: float
@@ -44,14 +47,22 @@ class Evaluation:
     images: int
     per_class: dict[str, dict[str, float]] = field(repr=False)
     classes: list[str] = field(repr=False)
-    confusion: np.ndarray = field(repr=False)
+    confusion_cells: np.ndarray = field(repr=False)
+
+    @cached_property
+    def confusion(self) -> np.ndarray:
+        """The same as a matrix, with the truth in rows. In JSON it is null past 200 classes."""
+        matrix = np.zeros((len(self.classes),) * 2, np.int64)
+        matrix[tuple(self.confusion_cells[:, :2].T)] = self.confusion_cells[:, 2]
+        return matrix
 
     def to_json(self) -> dict[str, Any]:
-        return vars(self) | {"confusion": self.confusion.tolist()}
+        matrix = self.confusion.tolist() if len(self.classes) <= MATRIX_IN_JSON_UP_TO else None
+        return vars(self) | {"confusion_cells": self.confusion_cells.tolist(), "confusion": matrix}
 
     def plot(self) -> "Figure":
         """The confusion matrix as a picture."""
-        return figures.confusion(self.confusion, self.classes)
+        return figures.confusion(self.confusion_cells, self.classes)
 
 
 def _ten_crop(image: np.ndarray, transform: Transform) -> Iterator[np.ndarray]:
@@ -83,64 +94,75 @@ def evaluate(
     views: str = "center",
     precision: str = "float32",
     confusion: PathLike | None = None,
+    force: bool = False,
 ) -> Evaluation:
-    """Score a model on labelled images. Labels are matched with the model's classes by name.
+    """Score a model on labelled images that it was not trained on. Labels are matched with its classes by name.
 
     Args:
         model: Anything that `load_model` takes.
         data: Anything that `load_data` takes.
         weights: Weights for a model given by name.
-        split: By default the test split, or else the validation split, or else all the images.
+        split: By default the test split, or else the validation split, or else all the images. It can be one that
+            the model's own run drew. Only `"train"` is scored whole, learned or not.
         views: `"center"` is the model's own transform. `"ten_crop"` and `"multi_scale"` are the paper's.
         precision: `"float32"`, or as for `train`.
         confusion: A `.png`, `.svg` or `.pdf` file to draw the confusion matrix into.
+        force: Replace that file although it is not an earlier confusion matrix.
     """
     check_choice("views", views, ("center", *VIEWS))
+    data = load_data(data)
     if confusion:
-        check_choice("picture format", Path(confusion).suffix.lower(), (".png", ".svg", ".pdf", ".jpg"))
-    model, data = load_trained(model, weights), load_data(data)
-    if split is None and list(data.splits) == ["train"]:
-        note(f"{data.name} has no test or validation split, so all its images are scored, trained on or not.")
-    scored = for_model(model, data, data.split(split))
-    guesses, truths, done = [], [], 0
-    for probabilities in class_probabilities(model, scored.images, views, precision):
-        labels, done = scored.labels[done : done + len(probabilities)], done + len(probabilities)
-        guesses.append(np.argsort(-probabilities, axis=1, kind="stable")[:, :5].copy())
-        truths.append(probabilities[np.arange(len(labels)), labels])
-    result = _summary(scored.labels, np.concatenate(guesses), np.concatenate(truths), output_names(model))
+        check_choice("picture format", as_path(confusion).suffix.lower(), figures.SUFFIXES)
+        inputs = (image for part in data.splits.values() for image in part.images)
+        confusion = figures.CONFUSION.claim(confusion, force, inputs)
+    model = load_trained(model, weights)
+    result = score(model, for_model(model, data, holdout.for_scoring(data, model.card.memory, split)), views, precision)
     if confusion:
-        figures.save(result.plot(), Path(confusion))
+        figures.save(result.plot(), as_path(confusion), figures.CONFUSION)
     return result
 
 
-def class_probabilities(model: ResNet, sources: Any, views: str, precision: str) -> Iterator[np.ndarray]:
-    """The probability of each class, a batch of images at a time."""
-    forward, channels = predictor(model, precision), model.architecture.input_shape[2]
+def score(model: ResNet, split: Split, views: str, precision: str) -> Evaluation:
+    """Score all of a split whose labels are the numbers of the model's outputs."""
+    guesses, truths, done = [], [], 0
+    for probabilities in _probabilities(model, split.images, views, precision):
+        labels, done = split.labels[done : done + len(probabilities)], done + len(probabilities)
+        guesses.append(np.argsort(-probabilities, axis=1, kind="stable")[:, :5].copy())
+        truths.append(probabilities[np.arange(len(labels)), labels])
+    return _summary(split.labels, np.concatenate(guesses), np.concatenate(truths), output_names(model))
 
-    def probabilities(batch: np.ndarray) -> np.ndarray:
-        logits = forward(batch).astype(np.float64)
-        if not np.isfinite(logits).all():
+
+def classifier(model: ResNet, precision: str) -> Callable[[Iterable[np.ndarray]], np.ndarray]:
+    """A function from a batch of images to the probability of each class."""
+    forward, activation = predictor(model, precision), last_activation(model)
+
+    def probabilities(images: Any) -> np.ndarray:
+        if not np.isfinite(logits := forward(np.stack(images))).all():
             raise UsageError("The model's outputs are NaN or infinite. Its weights are damaged or have diverged.")
-        return softmax(logits, axis=1)
+        return activation(logits)
 
+    return probabilities
+
+
+def _probabilities(model: ResNet, sources: Sequence[Source], views: str, precision: str) -> Iterator[np.ndarray]:
+    classify, channels = classifier(model, precision), model.architecture.input_shape[2]
     if views == "center":
-        (images,), size = decode((sources, centre_reader(model.transform, channels))), batch_size_for(model)
-        yield from map(probabilities, track(images.batches(size), "Predicting", -(-len(images) // size)))
+        images = each(centre_reader(model.transform, channels), sources, "Predicting")
+        yield from map(classify, batched(images, batch_size_for(model)))
         return
     cut, zoom = VIEWS[views]
-    (images,) = decode((sources, whole_reader(model.transform, channels, zoom)))
-    for image in track(ahead(images.__getitem__, range(len(images)), images.threads), "Predicting", len(images)):
-        seen = [probabilities(np.concatenate([view, view[:, :, ::-1]])) for view in cut(image, model.transform)]
+    for image in each(whole_reader(model.transform, channels, zoom), sources, "Predicting"):
+        seen = [classify([*view, *view[:, :, ::-1]]) for view in cut(image, model.transform)]
         yield np.concatenate(seen).mean(axis=0, keepdims=True)
 
 
 def _summary(labels: np.ndarray, guesses: np.ndarray, truths: np.ndarray, names: list[str]) -> Evaluation:
     from sklearn.metrics import precision_recall_fscore_support
 
-    occurring, (rows, columns) = np.unique([labels, guesses[:, 0]], return_inverse=True)
-    confusion = np.zeros((len(occurring),) * 2, np.int64)
-    np.add.at(confusion, (rows, columns), 1)
-    scores = precision_recall_fscore_support(labels, guesses[:, 0], labels=occurring, zero_division=0)
+    occurring, places = np.unique([labels, guesses[:, 0]], return_inverse=True)
+    pairs, counts = np.unique(places.reshape(2, -1).T, axis=0, return_counts=True)
+    with warnings.catch_warnings(action="ignore"):  # that so many classes may be a regression
+        scores = precision_recall_fscore_support(labels, guesses[:, 0], labels=occurring, zero_division=0)
     return Evaluation(
         accuracy=float(np.mean(guesses[:, 0] == labels)),
         top5_accuracy=float(np.mean((guesses == labels[:, None]).any(axis=1))),
@@ -152,5 +174,5 @@ def _summary(labels: np.ndarray, guesses: np.ndarray, truths: np.ndarray, names:
             if count
         },
         classes=[names[label] for label in occurring],
-        confusion=confusion,
+        confusion_cells=np.column_stack([pairs, counts]),
     )

@@ -12,6 +12,10 @@ from keras_resnets import files
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+SUFFIXES = (".png", ".svg", ".pdf", ".jpg")
+CONFUSION, GRAD_CAM = files.Output("confusion matrix"), files.Output("Grad-CAM picture")
+_MOST_CELLS = 1000  # a side of the confusion matrix
+
 
 def panels(count: int = 1, width: float = 5.0, height: float = 3.4, grid: bool = True) -> tuple["Figure", list[Any]]:
     from matplotlib.figure import Figure
@@ -30,9 +34,12 @@ def render(figure: "Figure", target: Path | IO[bytes], **options: Any) -> None:
         figure.savefig(target, dpi=120, **options)
 
 
-def save(figure: "Figure", path: Path) -> None:
+def save(figure: "Figure", path: Path, kind: files.Output | None = None) -> None:
+    """`kind` marks the picture as ours, in the field that its format has for that."""
+    suffix, mark = path.suffix.lower(), kind.mark if kind else "keras-resnets"
+    options = {"pil_kwargs": {"comment": mark}} if suffix == ".jpg" else {"metadata": {"Creator": mark}}
     with files.replacing(path) as partial:
-        render(figure, partial)
+        render(figure, partial, **options)
 
 
 def curves(history: Sequence[Mapping[str, Any]]) -> "Figure":
@@ -49,12 +56,15 @@ def curves(history: Sequence[Mapping[str, Any]]) -> "Figure":
     return figure
 
 
-def confusion(counts: np.ndarray, classes: Sequence[str]) -> "Figure":
-    """Rows are true classes, each shaded by its own shares."""
+def confusion(cells: np.ndarray, classes: Sequence[str]) -> "Figure":
+    """From rows of (true class, predicted class, images). Each true class is shaded by its own shares."""
+    size = min(len(classes), _MOST_CELLS)
+    counts = np.zeros((size, size), np.int64)
+    np.add.at(counts, tuple((cells[:, :2] * size // len(classes)).T), cells[:, 2])
     side = float(np.clip(2.5 + 0.45 * len(classes), 4, 14))
     figure, (axes,) = panels(width=side, height=side, grid=False)
     shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
-    axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
+    axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, extent=(-0.5, len(classes) - 0.5, len(classes) - 0.5, -0.5))
     axes.set(xlabel="predicted class", ylabel="true class")
     if len(classes) <= 60:
         labels = [name if len(name) <= 24 else name[:23] + "…" for name in classes]

@@ -1,39 +1,106 @@
-"""Writing results so that a kill or a full disk loses nothing, and so that users' text stays text."""
+"""Writing results so that nothing of the user's is lost, and so that users' text stays text."""
 
 import csv
 import json
 import os
-from collections.abc import Iterator, Mapping, Sequence
+import shutil
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from filelock import FileLock, Timeout
-
-from keras_resnets.errors import UsageError, check_format
+from keras_resnets.errors import UsageError
 
 PathLike = str | os.PathLike[str]
 
 
+def as_path(path: PathLike) -> Path:
+    """A path as a user typed it. A name such as `~lock.png`, which is nobody's home, stays as it is."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
+class Output(NamedTuple):
+    """A kind of file that we write, and how an earlier one is told from a file of the user's."""
+
+    name: str
+    recognise: Callable[[Path], bool] | None = None  # by default, by its mark
+
+    @property
+    def mark(self) -> str:
+        """What the writer puts into the file's metadata."""
+        return f"keras-resnets {self.name}"
+
+    def is_ours(self, path: Path) -> bool:
+        if self.recognise:
+            return self.recognise(path)
+        if not path.is_file():
+            return False
+        with path.open("rb") as file:  # metadata stands at one end or the other
+            head = file.read(2**14)
+            file.seek(max(path.stat().st_size - 2**14, 0))
+            return self.mark.encode() in head + file.read()
+
+    def claim(self, path: PathLike, force: bool = False, inputs: Iterable[Any] = ()) -> Path:
+        """The path, if writing there loses nothing. Ask before the work is done."""
+        path = as_path(path)
+        if not path.exists():
+            return path
+        if any(isinstance(other, Path) and other.exists() and path.samefile(other) for other in inputs):
+            raise UsageError(f"{path} is one of the inputs, so it is not replaced. Choose another path.")
+        if not (self.is_ours(path) or (force and path.is_file())):
+            advice = "Choose another path" + ", or pass --force" * path.is_file()
+            raise UsageError(f"{path} exists and is not an earlier {self.name}, so it is not replaced. {advice}.")
+        return path
+
+
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Give a path to write to, which replaces `path` in one step once it is whole and on the disk."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".partial.{path.name}")
+def replacing(path: Path, suffix: str | None = None) -> Iterator[Path]:
+    """Give a path to write a file or a folder to, which replaces `path` once it is whole and on the disk.
+
+    What is replaced keeps its mode, and a link is written through. `suffix` is for writers that need their own.
+    """
+    target = path.resolve()
+    name = path.name if suffix is None else path.stem + suffix
+    partial, replaced = (target.with_name(f".{state}.{name}") for state in ("partial", "replaced"))
     try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        _remove(partial)
         yield partial
-        with partial.open("rb+") as file:
-            os.fsync(file.fileno())
-        partial.replace(path)
+        if partial.is_file():
+            with partial.open("rb+") as file:
+                os.fsync(file.fileno())
+        if target.exists():
+            shutil.copymode(target, partial)
+        if target.is_dir() and partial.is_dir():
+            _remove(replaced)
+            target.rename(replaced)
+        partial.replace(target)
+        _remove(replaced)
     except OSError as error:
         raise OSError(error.errno, error.strerror or str(error), str(path)) from error
     finally:
-        partial.unlink(missing_ok=True)
+        _remove(partial)
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    elif path.exists():
+        path.unlink()
+
+
+def json_object(path: Path) -> dict[str, Any]:
+    """The JSON object in a file, which is empty if there is no such file or it holds something else."""
+    try:
+        value = json.loads(path.read_bytes()) if path.is_file() else {}
+    except ValueError:
+        return {}
+    return value if isinstance(value, dict) else {}
 
 
 def write_json(path: Path, value: Any) -> None:
     with replacing(path) as partial:
-        partial.write_text(json.dumps(value, indent=2) + "\n")
+        partial.write_text(json.dumps(value, indent=2) + "\n", "utf-8")
 
 
 def write_csv(path: Path, rows: Sequence[Mapping[str, Any]], encoding: str = "utf-8") -> None:
@@ -51,40 +118,3 @@ def _cell(value: Any) -> Any:
     """A spreadsheet runs text that begins like a formula, unless an apostrophe comes first."""
     is_formula = isinstance(value, str) and value.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r", "\n"))
     return f"'{value}" if is_formula else value
-
-
-@contextmanager
-def claim(record: Path, version: int, settings: dict[str, Any], outputs: Sequence[str]) -> Iterator[dict[str, Any]]:
-    """Lock the folder of a run or a search, and give the record that it holds, which is empty in a new one.
-
-    The folder is refused if it is in use, was made with other settings, or holds `outputs` that are not ours.
-    """
-    folder = record.parent
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = FileLock(folder / ".lock").acquire(timeout=0)
-    except Timeout:
-        raise UsageError(f"Another process is using {folder}. Wait for it, or choose another --out.") from None
-    with lock:
-        stored = read_record(record, version) if record.exists() else {}
-        if stored and (changes := _changes(stored["settings"], json.loads(json.dumps(settings)))):
-            raise UsageError(f"{folder} was made with other settings: {'; '.join(changes)}. Choose another --out.")
-        if not stored and (taken := [name for name in outputs if (folder / name).exists()]):
-            raise UsageError(f"{folder} already holds {taken[0]} but no {record.name}. Choose another --out.")
-        yield stored
-
-
-def read_record(path: Path, version: int) -> dict[str, Any]:
-    try:
-        record = json.loads(path.read_bytes())
-        found = record["format"]
-    except (ValueError, KeyError, TypeError) as error:
-        raise UsageError(f"{path} is damaged, or was not written by keras-resnets: {error}") from error
-    check_format(path, found, version)
-    return record
-
-
-def _changes(old: Any, new: Any, name: str = "") -> list[str]:
-    if isinstance(old, dict) and isinstance(new, dict):
-        return [change for key in old | new for change in _changes(old.get(key), new.get(key), key)]
-    return [] if old == new else [f"{name} was {old!r} and is now {new!r}"]

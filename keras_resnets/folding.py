@@ -6,9 +6,12 @@ from typing import Any
 
 import keras
 import numpy as np
+from keras import ops
 
 from keras_resnets.chain import Chain, Path, Unit
-from keras_resnets.layers import Normalize
+from keras_resnets.layers import Normalize, overriding
+
+_TRAINING_SETTINGS = ("_regularizer", "_constraint", "lora_rank", "lora_alpha")
 
 
 def fold(chain: Chain, policy: str = "float32") -> Chain:
@@ -17,7 +20,7 @@ def fold(chain: Chain, policy: str = "float32") -> Chain:
 
     def unit(old: Unit) -> Unit:
         if chain.sampler and old.branch:
-            survival = float(chain.sampler.survival[old.number])
+            survival = float(chain.sampler.test_factors[old.number])
             old = replace(old, branch=(*old.branch, keras.layers.Rescaling(survival, name=f"{old.name}_survival")))
         return replace(old.map(edit), add=_copy(old.add, policy))
 
@@ -30,6 +33,18 @@ def fold(chain: Chain, policy: str = "float32") -> Chain:
     )
 
 
+def dequantised(chain: Chain) -> Chain:
+    """The chain with a float classifier, whose weights are its answers to zero and to each unit vector."""
+    if not (chain.classifier and chain.classifier.quantization_mode):
+        return chain
+    old, width = chain.classifier, chain.classifier.input_spec.axes[-1]
+    answers = ops.convert_to_numpy(chain.logits(np.eye(width + 1, width, -1, "float32")[:, None, None]))
+    new = keras.layers.Dense(old.units, old.activation, name=old.name, dtype="float32")
+    new.build((None, width))
+    new.set_weights([answers[1:] - answers[0], answers[0]])
+    return replace(chain, classifier=new)
+
+
 def _fold_path(path: Path, policy: str) -> Path:
     result: list[Any] = []
     for step in path:
@@ -40,11 +55,15 @@ def _fold_path(path: Path, policy: str) -> Path:
             result.append(
                 keras.layers.Rescaling((1 / std).tolist(), (-mean / std).tolist(), name=step.name, dtype="float32")
             )
-        elif result and isinstance(result[-1], keras.layers.Conv2D) and (affine := _affine(step)):
+        elif result and _is_linear_conv(result[-1]) and (affine := _affine(step)):
             result[-1] = _absorb(result[-1], *affine, policy)
         else:
             result.append(_copy(step, policy) if isinstance(step, keras.Layer) else step)
     return tuple(result)
+
+
+def _is_linear_conv(step: Any) -> bool:
+    return isinstance(step, keras.layers.Conv2D) and step.activation in (None, keras.activations.linear)
 
 
 def _affine(step: Any) -> tuple[Any, Any] | None:
@@ -64,11 +83,21 @@ def _absorb(conv: keras.layers.Conv2D, scale: Any, offset: Any, policy: str) -> 
 
 
 def _copy(layer: keras.Layer, policy: str, weights: list[np.ndarray] | None = None, **changes: Any) -> Any:
+    if layer.quantization_mode:
+        return layer
     stock: Any = next(cls for cls in type(layer).__mro__ if cls.__module__.startswith("keras."))
     config = layer.get_config() | {"dtype": policy, "trainable": True} | changes
+    config = {key: value for key, value in config.items() if not key.endswith(_TRAINING_SETTINGS)}
     copy = stock.from_config(config | ({"kernel_initializer": "zeros"} if "kernel_initializer" in config else {}))
-    if weights := weights or layer.get_weights():
+    if weights := weights or _weights(layer):
         channels = weights[0].shape[-2:][0]
         copy.build((None, channels) if isinstance(layer, keras.layers.Dense) else (None, None, None, channels))
         copy.set_weights([weight.astype(np.float32) for weight in weights])
     return copy
+
+
+def _weights(layer: keras.Layer) -> list[np.ndarray]:
+    if not getattr(layer, "lora_enabled", False):
+        return layer.get_weights()
+    with overriding([layer], dtype_policy="float32"):
+        return [ops.convert_to_numpy(weight) for weight in (layer.kernel, layer.bias) if weight is not None]

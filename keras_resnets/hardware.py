@@ -9,24 +9,38 @@ from pathlib import Path
 import keras
 
 from keras_resnets.errors import check_choice
+from keras_resnets.progress import note
 
 PRECISIONS = ("auto", "float32", "mixed", "bfloat16", "float16")
 
 
-def choose_policy(precision: str) -> str:
+def choose_policy(precision: str, xla: bool = False) -> str:
     """The Keras dtype policy for a `precision`. `"auto"` is mixed only where that is faster."""
     check_choice("precision", precision, PRECISIONS)
     dtype = {"auto": native_half() or "float32", "mixed": native_half() or "bfloat16"}.get(precision, precision)
+    if dtype == "bfloat16" and (xla or keras.backend.backend() == "jax") and not has_accelerator():
+        # XLA convolves in float32 there anyway, and it miscompiles a reduction that it fuses with such a conv to NaN.
+        if precision != "auto":
+            note("XLA cannot be trusted with bfloat16 on a CPU, so this runs in float32.")
+        return "float32"
     return dtype if dtype == "float32" else f"mixed_{dtype}"
+
+
+def has_accelerator() -> bool:
+    if keras.backend.backend() == "jax":
+        import jax
+
+        return jax.default_backend() != "cpu"
+    import tensorflow as tf
+
+    return bool(tf.config.get_visible_devices("GPU"))
 
 
 @cache
 def native_half() -> str | None:
     """The 16-bit type that the backend's default device multiplies faster than float32, if any."""
     if keras.backend.backend() == "jax":
-        import jax
-
-        return None if jax.default_backend() == "cpu" else "bfloat16"
+        return "bfloat16" if has_accelerator() else None
     if keras.backend.backend() != "tensorflow":
         return None
     import tensorflow as tf

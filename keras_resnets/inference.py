@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 import keras
 import numpy as np
 from keras import ops
+from scipy import special
 
 from keras_resnets import hardware
 from keras_resnets.backend import compiled
@@ -28,6 +29,17 @@ def predictor(model: ResNet, precision: str = "float32") -> Callable[[np.ndarray
     chain = fold(model.chain, hardware.choose_policy(precision))
     forward = frozen(lambda images: chain.logits(chain.stages(images, training=False)[-1]), chain.layers)
     return lambda images: ops.convert_to_numpy(forward(ops.convert_to_tensor(images, "float32")))
+
+
+def last_activation(model: ResNet) -> Callable[[np.ndarray], np.ndarray]:
+    """From logits to probabilities, by the model's own activation. One that gives logits or their logs gets a softmax."""
+    assert model.chain.classifier
+    activation = model.chain.classifier.activation
+    if activation in (None, keras.activations.linear, keras.activations.softmax, keras.activations.log_softmax):
+        return lambda logits: special.softmax(logits.astype(np.float64), axis=1)
+    if activation is keras.activations.sigmoid:
+        return lambda logits: special.expit(logits.astype(np.float64))
+    return lambda logits: ops.convert_to_numpy(activation(ops.convert_to_tensor(logits))).astype(np.float64)
 
 
 def frozen(function: Callable[[Tensor], Tensor], layers: Iterable[keras.Layer]) -> Callable[[Tensor], Tensor]:

@@ -1,5 +1,7 @@
 """The layers that Keras lacks or runs slowly, and the papers' settings for those that it has."""
 
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import keras
@@ -44,7 +46,7 @@ class BatchNormalization(keras.layers.BatchNormalization):
 
     def _can_fuse(self, inputs: Tensor) -> bool:
         usual = len(inputs.shape) == 4 and self.axis in (-1, 3) and self.scale and self.center
-        special = self.synchronized or self.renorm or self.variable_dtype != "float32"
+        special = self.synchronized or getattr(self, "renorm", False) or self.variable_dtype != "float32"
         return keras.backend.backend() == "tensorflow" and usual and not special
 
 
@@ -86,15 +88,24 @@ class Normalize(keras.layers.Layer):
 
 @register
 class UnitSampler(keras.layers.Layer):
-    """A factor for each unit's branch: 0 or 1, drawn once per training batch, and its mean otherwise.
+    """A factor for each unit's branch. A training batch drops some branches, and scales up the others to match.
 
     With `active_units`, exactly that many units are drawn. Otherwise unit l of L survives with probability
-    `1 - stochastic_depth * l / L`.
+    `1 - stochastic_depth * l / L`. The factors at test time are by default those probabilities, as in the papers,
+    so that a drawn branch has the factor 1.
     """
 
-    def __init__(self, units: int, stochastic_depth: float, active_units: int | None, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        units: int,
+        stochastic_depth: float,
+        active_units: int | None,
+        branch_factors: Sequence[float] = (),
+        **kwargs: Any,
+    ) -> None:
         super().__init__(**kwargs)
         self.units, self.stochastic_depth, self.active_units = units, stochastic_depth, active_units
+        self.branch_factors = tuple(branch_factors)
         self.seed_generator = keras.random.SeedGenerator()
 
     @property
@@ -103,18 +114,22 @@ class UnitSampler(keras.layers.Layer):
             return np.full(self.units, self.active_units / self.units, "float32")
         return 1 - self.stochastic_depth * np.arange(1, self.units + 1, dtype="float32") / self.units
 
+    @property
+    def test_factors(self) -> np.ndarray:
+        return np.array(self.branch_factors, "float32") if self.branch_factors else self.survival
+
     def call(self, images: Tensor, training: bool | None = None) -> Tensor:
         if not training:
-            return ops.cast(self.survival, self.compute_dtype)
+            return ops.cast(self.test_factors, self.compute_dtype)
         draw = keras.random.uniform((self.units,), seed=self.seed_generator, dtype="float32")
-        kept = ops.argsort(draw) < self.active_units if self.active_units else draw < self.survival
-        return ops.cast(kept, self.compute_dtype)
+        kept = ops.argsort(draw) < self.active_units if self.active_units else ops.less(draw, self.survival)
+        return ops.cast(ops.where(kept, self.test_factors / self.survival, 0.0), self.compute_dtype)
 
     def compute_output_shape(self, input_shape: tuple[int, ...]) -> tuple[int, ...]:
         return (self.units,)
 
     def get_config(self) -> dict[str, Any]:
-        own = {name: getattr(self, name) for name in ("units", "stochastic_depth", "active_units")}
+        own = {name: getattr(self, name) for name in ("units", "stochastic_depth", "active_units", "branch_factors")}
         return super().get_config() | own
 
 
@@ -144,3 +159,16 @@ def classifier(name: str, classes: int, activation: str | None) -> keras.layers.
     """The last layer, initialised as in Torch, and in float32 under any policy."""
     uniform = keras.initializers.VarianceScaling(1 / 3, "fan_in", "uniform")
     return keras.layers.Dense(classes, activation, kernel_initializer=uniform, dtype="float32", name=name)
+
+
+@contextmanager
+def overriding(layers: Iterable[keras.Layer], **attributes: Any) -> Iterator[None]:
+    """Give layers other attributes for a while, such as a `dtype_policy` to be traced with."""
+    saved = [(layer, name, getattr(layer, name)) for layer in layers for name in attributes]
+    try:
+        for layer, name, _ in saved:
+            setattr(layer, name, attributes[name])
+        yield
+    finally:
+        for layer, name, value in saved:
+            setattr(layer, name, value)

@@ -7,7 +7,7 @@ from typing import Any
 from keras_resnets.architecture import parse_name
 from keras_resnets.builders import build, from_pretrained
 from keras_resnets.errors import UsageError
-from keras_resnets.files import PathLike
+from keras_resnets.files import PathLike, as_path
 from keras_resnets.model import ResNet, require_ours
 from keras_resnets.pretrained import load_saved
 
@@ -28,7 +28,7 @@ def load_model(model: ResNet | PathLike | dict[str, Any], weights: PathLike | No
         raise UsageError("weights goes with a model's name, such as resnet18. This model brings its own.")
     if not isinstance(model, str | os.PathLike):
         return require_ours(model)
-    path = Path(model).expanduser()
+    path = as_path(model)
     if not path.exists() and not str(model).startswith("hf://"):
         raise UsageError(f"{model} does not exist, and is not a name such as resnet20, resnetv2_110 or plain56.")
     return load_saved(path) or from_pretrained(model)

@@ -2,42 +2,33 @@
 
 import json
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import keras
 import numpy as np
 
+from keras_resnets import changes as layer_changes
+from keras_resnets import files
 from keras_resnets.architecture import MAX_DEPTH, STEMS, Architecture
 from keras_resnets.chain import Chain
+from keras_resnets.changes import Changes
+from keras_resnets.data.card import Card
+from keras_resnets.data.memory import Memory
+from keras_resnets.data.transform import Transform
 from keras_resnets.errors import UsageError, check_format
 from keras_resnets.layers import Normalize, Tensor, register
-from keras_resnets.transform import Transform
 from keras_resnets.units import build_chain
 
-MODEL_FORMAT = 1
+MODEL_FORMAT = 2
 
 # The fields that can change what a net computes without changing the shape of any weight.
 _UNSEEN_FIELDS = (
     *("stages", "placement", "shortcut", "stride_on", "shortcut_scale", "branch_scale", "shortcut_dropout"),
-    *("stochastic_depth", "active_units", "order", "deleted"),
+    *("test_factors", "order", "deleted"),
 )
-
-
-@dataclass(frozen=True)
-class Card:
-    """What travels with a set of weights."""
-
-    transform: Transform
-    class_names: tuple[str, ...] | None = None
-    licence: str | None = None
-
-    @classmethod
-    def from_json(cls, fields: dict[str, Any]) -> "Card":
-        transform = Transform(**fields["transform"] | {"size": tuple(fields["transform"]["size"])})
-        return cls(transform, tuple(fields["class_names"] or ()) or None, fields["licence"])
 
 
 @register
@@ -58,10 +49,11 @@ class ResNet(keras.Model):
         prefix: str = "",
         chain: Chain | None = None,
         images: Tensor = None,
+        changes: Changes | None = None,
     ) -> None:
         if keras.config.image_data_format() != "channels_last":
             raise UsageError('These models need image_data_format "channels_last" in the Keras configuration.')
-        chain = chain or build_chain(architecture, prefix)
+        chain = chain or layer_changes.in_layers(build_chain(architecture, prefix), changes or {}, prefix)
         if images is None:
             images = keras.Input(architecture.input_shape, name=f"{prefix}images")
         stages = chain.stages(images)
@@ -70,6 +62,7 @@ class ResNet(keras.Model):
             super().__init__(inputs=images, outputs=chain.head(stages[-1]), name=name)
         self.architecture, self.chain, self.prefix = architecture, chain, prefix
         self.stage_outputs = stages
+        layer_changes.in_variables(chain, changes or {}, prefix)
         stem = STEMS[architecture.stem]
         self.adopt(card or Card(Transform((stem.image_size, stem.image_size), stem.crop_fraction)))
 
@@ -82,7 +75,8 @@ class ResNet(keras.Model):
     def class_names(self, names: Sequence[str] | None) -> None:
         if names is not None and len(names) != self.architecture.classes:
             raise UsageError(f"The model has {self.architecture.classes} classes, not {len(names)}.")
-        self.card: Card = replace(self.card, class_names=None if names is None else tuple(map(str, names)))
+        names = None if names is None else tuple(map(str, names))
+        self.card: Card = replace(self.card, class_names=names, given=self.card.given | {"class_names"})
 
     @property
     def transform(self) -> Transform:
@@ -102,7 +96,7 @@ class ResNet(keras.Model):
     def is_trained(self) -> bool:
         """Whether any training has gone into its weights. The first step moves every BN's averages."""
         first = next(layer for layer in self.layers if isinstance(layer, keras.layers.BatchNormalization))
-        return bool(first.moving_mean.numpy().any())
+        return bool(self.card.memory or first.moving_mean.numpy().any())
 
     def normalize_with(self, mean: Any = None, std: Any = None) -> None:
         """Set the mean and standard deviation of each channel, given on a scale of 0 to 1."""
@@ -115,6 +109,7 @@ class ResNet(keras.Model):
             if values.size not in (1, variable.shape[0]) or values.max() > 1 or (name == "std" and values.min() <= 0):
                 raise UsageError(f"{name} needs one value from 0 to 1 for each channel, not {values}.")
             variable.assign(255 * np.resize(values, variable.shape))
+            self.card = replace(self.card, given=self.card.given | {name})
 
     def unfreeze(self, batch_norm: bool = False) -> None:
         """Make the layers trainable. Unlike `trainable = True`, this leaves BN frozen unless asked."""
@@ -128,7 +123,7 @@ class ResNet(keras.Model):
         net = self.architecture
         height, width = (own or other for own, other in zip(net.input_shape, card.transform.size, strict=False))
         names = card.class_names if net.include_top and len(card.class_names or ()) == net.classes else None
-        self.card = Card(replace(card.transform, size=(height, width)), names, card.licence)
+        self.card = replace(card, transform=replace(card.transform, size=(height, width)), class_names=names)
 
     def role(self, layer: keras.Layer) -> str:
         """A layer's name without the model's prefix."""
@@ -143,41 +138,74 @@ class ResNet(keras.Model):
     # A model is saved as its architecture, not as its graph, which Keras could not load past 1,000 layers.
 
     def get_config(self) -> dict[str, Any]:
-        return self.describe() | {
-            "name": self.name,
-            "prefix": self.prefix,
-            "policy": self.chain.units[0].add.dtype_policy.name,
-            "trainable": self.trainable,
-            "frozen": [self.role(layer) for layer in self.layers if not layer.trainable],
-        }
+        description = self.describe()
+        layer_changes.check(self.chain, description["changes"], self.prefix)
+        own = {"name": self.name, "prefix": self.prefix, "policy": self.policy, "trainable": self.trainable}
+        return description | own | {"frozen": self.frozen}
 
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> "ResNet":
         with global_policy(config["policy"]):
-            model = cls(*read_description(config), name=config["name"], prefix=config["prefix"])
+            model = cls.from_description(config, name=config["name"], prefix=config["prefix"])
         model.trainable = config["trainable"]
-        frozen = set(config["frozen"])
-        for layer in model.layers:
-            layer.trainable = model.role(layer) not in frozen
+        model.frozen = config["frozen"]
+        layer_changes.in_variables(model.chain, config.get("changes", {}), model.prefix)
         return model
 
+    @property
+    def policy(self) -> str:
+        return self.chain.units[0].add.dtype_policy.name
+
+    @property
+    def frozen(self) -> list[str]:
+        """The roles of the layers that do not train."""
+        return [self.role(layer) for layer in self.layers if not layer.trainable]
+
+    @frozen.setter
+    def frozen(self, roles: Sequence[str]) -> None:
+        wanted = set(roles)
+        for layer in self.layers:
+            if layer.trainable == (self.role(layer) in wanted):
+                layer.trainable = not layer.trainable
+
+    def find_changes(self) -> Changes:
+        with global_policy(self.policy):
+            return layer_changes.find(self.chain, self.architecture, self.prefix)
+
     def describe(self) -> dict[str, Any]:
-        card = json.loads(json.dumps(asdict(self.card)))
-        return {"format": MODEL_FORMAT, "architecture": self.architecture.to_json(), "card": card}
+        own = {"architecture": self.architecture.to_json(), "card": self.card.to_json(), "changes": self.find_changes()}
+        return {"format": MODEL_FORMAT} | own
+
+    @classmethod
+    def from_description(cls, description: dict[str, Any], **options: Any) -> "ResNet":
+        return cls(*read_description(description), changes=description.get("changes"), **options)
+
+    def save(self, filepath: Any, *arguments: Any, **options: Any) -> Any:
+        """As in Keras, which would empty an earlier file before it learns that the model cannot be saved."""
+        self.get_config()
+        is_local = isinstance(filepath, str) and "://" not in filepath
+        return super().save(str(files.as_path(filepath)) if is_local else filepath, *arguments, **options)
 
     def save_own_variables(self, store: Any) -> None:
         store["description"] = np.frombuffer(json.dumps(self.describe()).encode(), np.uint8)
+        for part, digests in self.card.memory.digests.items():
+            store[f"memory_{part}"] = digests
 
     def load_own_variables(self, store: Any) -> None:
         if "description" in store:
-            architecture, card = read_description(json.loads(bytes(store["description"])))
+            description = json.loads(bytes(store["description"]))
+            architecture, card = read_description(description)
             self.check_fit(unseen_fields(architecture))
-            self.adopt(card)
+            parts = [key for key in store.keys() if key.startswith("memory_")]  # noqa: SIM118
+            digests = {key.removeprefix("memory_"): np.asarray(store[key]) for key in parts}
+            self.adopt(replace(card, memory=Memory(digests, {} if description["format"] == 1 else None)))
 
     def check_fit(self, trained_with: dict[str, Any]) -> None:
         """Refuse weights whose own graph computed something else."""
         own = unseen_fields(self.architecture)
         clashes = [f"{k}={v!r} (not {own[k]!r})" for k, v in trained_with.items() if own.get(k, v) != v]
+        if clashes and clashes[0].startswith("test_factors"):
+            clashes = ["another stochastic_depth or active_units. Pass them to the builder, as weights="]
         if clashes:
             raise UsageError(f"These weights belong to a net with {', '.join(clashes)}.")
 
@@ -234,16 +262,3 @@ def global_policy(name: str) -> Iterator[None]:
         yield
     finally:
         keras.config.set_dtype_policy(before)
-
-
-@contextmanager
-def overriding(layers: Iterable[keras.Layer], **attributes: Any) -> Iterator[None]:
-    """Give layers other attributes for a while, such as a `dtype_policy` to be traced with."""
-    saved = [(layer, name, getattr(layer, name)) for layer in layers for name in attributes]
-    try:
-        for layer, name, _ in saved:
-            setattr(layer, name, attributes[name])
-        yield
-    finally:
-        for layer, name, value in saved:
-            setattr(layer, name, value)

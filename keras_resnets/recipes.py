@@ -7,6 +7,7 @@ from typing import Any
 
 from keras_resnets.architecture import Architecture
 from keras_resnets.errors import UsageError, check_choice, check_count
+from keras_resnets.values import make_plain
 
 MAX_EPOCHS = 100_000
 
@@ -41,7 +42,8 @@ class Recipe:
             rises from zero over another `ramp`.
         stage_decay: The rate of each earlier stage, and then of the stem, as a multiple of the next one's.
         freeze_bn: Leave BN's weights and averages as they are.
-        validation: The share of the training images to hold out, if the data has no validation split.
+        validation: The share of the training images to hold out, if the data has no validation split. Data without
+            any splits gives up a fifth at least.
         views: How the final evaluation sees an image: `"center"`, `"ten_crop"` or `"multi_scale"`.
     """
 
@@ -72,6 +74,7 @@ class Recipe:
     views: str = "center"
 
     def __post_init__(self) -> None:
+        make_plain(self)
         check_count("epochs", self.epochs, high=MAX_EPOCHS)
         check_count("steps", 1 if self.steps is None else self.steps)
         check_count("batch_size", self.batch_size)

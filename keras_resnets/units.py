@@ -40,7 +40,8 @@ class Site:
 def build_chain(net: Architecture, prefix: str = "") -> Chain:
     placement = PLACEMENTS[net.placement]
     pooling = "avg" if net.include_top else net.pooling
-    sampling = (sum(net.stages), net.stochastic_depth, net.active_units)
+    sampling = (sum(net.stages), net.stochastic_depth, net.active_units, net.branch_factors)
+    samples = net.drops_branches or net.branch_factors
     head = (f"{prefix}classifier", net.classes, net.classifier_activation)
     return Chain(
         stem=_stem(net, prefix),
@@ -48,7 +49,7 @@ def build_chain(net: Architecture, prefix: str = "") -> Chain:
         tail=_activations(f"{prefix}final", placement.before_first_conv),
         pool=(POOLS[pooling](name=f"{prefix}pool"),) if pooling else (),
         classifier=layers.classifier(*head) if net.include_top else None,
-        sampler=layers.UnitSampler(*sampling, name=f"{prefix}unit_sampler") if net.drops_branches else None,
+        sampler=layers.UnitSampler(*sampling, name=f"{prefix}unit_sampler") if samples else None,
     ).edited(net.order, net.deleted)
 
 
@@ -141,13 +142,16 @@ def _branch(net: Architecture, site: Site) -> tuple[Path, Path, Path]:
     return tuple(before), tuple(branch), tuple(activations(placement.after_sum))
 
 
-def _zero_pad(site: Site) -> Path:
+def _zero_pad(net: Architecture, site: Site) -> Path:
     """Option A: every second pixel, between equal numbers of zero channels."""
     extra = site.channels_out - site.channels_in
     # A 1x1 pool picks the pixels that a strided slice would, and TensorFlow runs it several times faster.
     subsample = keras.layers.AveragePooling2D(1, site.stride, name=f"{site.name}_shortcut_subsample")
     pad = partial(ops.pad, pad_width=((0, 0), (0, 0), (0, 0), (extra // 2, extra - extra // 2)))
-    return (subsample, pad) if site.stride > 1 else (pad,)
+    if site.stride == 1:
+        return (pad,)
+    # If a strided conv is fused with the sum, TensorFlow's oneDNN pass can take this padding for the conv's, and crash.
+    return (pad, subsample) if len(UNITS[net.unit]) == 1 else (subsample, pad)
 
 
 def _projection(net: Architecture, site: Site) -> Path:
@@ -161,7 +165,7 @@ def _carry(net: Architecture, site: Site) -> Path:
     """The identity, as nearly as the unit's change of shape allows."""
     if site.keeps_shape:
         return ()
-    return _zero_pad(site) if net.downsample == "zero_pad" else _projection(net, site)
+    return _zero_pad(net, site) if net.downsample == "zero_pad" else _projection(net, site)
 
 
 def _scale(name: str, factor: Any) -> keras.Layer:

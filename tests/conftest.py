@@ -1,3 +1,4 @@
+import importlib.util
 import os
 import shutil
 import sys
@@ -7,6 +8,7 @@ from pathlib import Path
 
 import keras
 import numpy as np
+import pillow_heif
 import pytest
 from helpers import photo_folder
 from hypothesis import settings
@@ -18,6 +20,7 @@ from keras_resnets.training import plan
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
+pillow_heif.register_heif_opener()  # for the tests that write such files
 
 
 def pytest_configure(config):
@@ -30,9 +33,20 @@ def pytest_configure(config):
     tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
 
 
+def pytest_addoption(parser):
+    parser.addoption("--complete", action="store_true", help="fail a test that lacks its data, a peer or the hub")
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("download") and not hub_answers():
-        pytest.skip("the Hugging Face hub cannot be reached")
+        lacking(item.config, "the Hugging Face hub cannot be reached")
+    for mark in item.iter_markers("needs"):
+        if not importlib.util.find_spec(mark.args[0]):
+            lacking(item.config, f"{mark.args[0]} is not installed")
+
+
+def lacking(config, reason):
+    (pytest.fail if config.getoption("--complete") else pytest.skip)(reason)
 
 
 @cache
@@ -52,9 +66,9 @@ def seeded_in_a_scratch_directory(tmp_path, monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def real_data():
+def real_data(pytestconfig):
     if not (folder := os.environ.get("KERAS_RESNETS_TEST_DATA")):
-        pytest.skip("KERAS_RESNETS_TEST_DATA does not name the folder of reference data")
+        lacking(pytestconfig, "KERAS_RESNETS_TEST_DATA does not name the folder of reference data")
     return Path(folder)
 
 

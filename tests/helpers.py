@@ -1,4 +1,3 @@
-import importlib.util
 import os
 import subprocess
 import sys
@@ -7,16 +6,10 @@ from pathlib import Path
 
 import keras
 import numpy as np
-import pytest
 from PIL import Image
 
 COMMAND = str(Path(sys.executable).with_name("keras-resnets"))
 COLOURS = {"blue": (30, 40, 220), "green": (30, 200, 40), "red": (220, 40, 30)}
-
-
-def needs(module):
-    """Skip a test without this optional peer, which only its subprocess imports."""
-    return pytest.mark.skipif(not importlib.util.find_spec(module), reason=f"{module} is not installed")
 
 
 def python(code, *arguments, **environment):
@@ -61,6 +54,18 @@ def outputs(model, images, **options):
 def assert_same_weights(a, b, tolerance=1e-5):
     for one, other in zip(a.weights, b.weights, strict=True):
         np.testing.assert_allclose(one.numpy(), other.numpy(), atol=tolerance, rtol=0, err_msg=one.path)
+
+
+def static(count, size=8, seed=0):
+    """Images of pure noise, which a net can only learn by heart."""
+    return np.random.default_rng(seed).integers(256, size=(count, size, size, 3), dtype=np.uint8)
+
+
+def write_folder(root, images, labels, suffix="png", prefix=""):
+    for number, (image, label) in enumerate(zip(images, labels, strict=True)):
+        (folder := Path(root, str(label))).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image).save(folder / f"{prefix}{number}.{suffix}")
+    return Path(root)
 
 
 def photo_folder(root, counts=None, size=(20, 16), seed=0):

@@ -76,3 +76,23 @@ def cifar_logits(model, images, placement, shortcut, convs=2, units=2, projects=
         x = unit(x, f"stage{stage + 1}_unit{index + 1}", stride, number == 0, number in deleted)
     kernel, bias = weights["classifier"]
     return activate(x, TAILS.get(placement, []), "final").mean(axis=(1, 2)) @ kernel + bias
+
+
+def update(optimizer, gradient, pull, rate, count, slot):
+    """The change of one variable. `pull` is its weight decay times itself, and `slot` keeps what a rule remembers."""
+    if optimizer in ("momentum", "nesterov"):
+        descent = rate * (gradient + pull)
+        slot["first"] = 0.9 * slot["first"] - descent
+        return slot["first"] if optimizer == "momentum" else 0.9 * slot["first"] - descent
+    slot["first"] = 0.9 * slot["first"] + 0.1 * gradient
+    slot["second"] = 0.99 * slot["second"] + 0.01 * gradient**2
+    direction = slot["first"] / (1 - 0.9**count) / (np.sqrt(slot["second"] / (1 - 0.99**count)) + 1e-8)
+    if optimizer == "muon" and gradient.ndim == 4:
+        ahead = (0.9 * slot["first"] + 0.1 * gradient).reshape(-1, gradient.shape[-1])
+        left, values, right = np.linalg.svd(ahead / (np.linalg.norm(ahead) + 1e-12), full_matrices=False)
+        for _ in range(5):
+            values = 3.4445 * values - 4.775 * values**3 + 2.0315 * values**5
+        direction = (left * values @ right).reshape(gradient.shape)
+    elif optimizer == "muon":
+        direction = direction / 4
+    return -rate * (direction + pull)

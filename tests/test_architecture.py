@@ -106,6 +106,8 @@ def test_names_round_trip(name):
         ({"shortcut": "none", "stochastic_depth": 0.5}, "Without shortcuts"),
         ({"placement": "relu_before_add", "zero_init_residual": True}, "never train"),
         ({"input_shape": (32, 32)}, "height, width, channels"),
+        ({"input_shape": (3, 32, 32)}, "channels first"),
+        ({"input_shape": (1, None, None)}, "channels first"),
         ({"classes": 0}, "classes"),
         ({"weights": "imagenet"}, "resnet18, resnet34"),
     ],

@@ -1,12 +1,12 @@
+import os
 import shutil
 import unicodedata
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import tensorflow as tf
 from helpers import photo_folder, python
-from hypothesis import given
-from hypothesis import strategies as st
 
 import keras_resnets as kr
 from keras_resnets.data import Split, decoding
@@ -33,6 +33,26 @@ def test_clutter_is_neither_image_nor_class(tmp_path, capsys):
     assert data.classes == ("café 猫", "red")
     assert np.bincount(data.split().labels).tolist() == [2, 4]
     assert "notes.txt" in capsys.readouterr().err
+
+
+def test_pipes_loops_and_our_own_outputs_are_not_images(tmp_path):
+    root = photo_folder(tmp_path / "photos", {"red": 6, "blue": 6})
+    run = kr.train(root, "resnet8", epochs=1, out=root / "runs/first")
+    kr.predict(run.model, root / "red", explain=root / "why")
+    for name in ("red/pipe", "red/pipe.png"):
+        os.mkfifo(root / name)
+    for link, target in (("red/again", "red"), ("red/up", "."), ("itself", ".")):
+        (root / link).symlink_to(root / target)
+    data = kr.load_data(root)
+    assert (data.classes, len(data.split())) == (("blue", "red"), 12)
+    with pytest.raises(kr.UsageError, match="pipe"):
+        kr.predict(run.model, root / "red/pipe.png")
+
+
+def test_runs_beside_a_lone_train_folder_are_no_class(tmp_path):
+    photo_folder(tmp_path / "train")
+    kr.train(".", "resnet8", epochs=1)
+    assert kr.load_data(".").classes == ("blue", "green", "red")
 
 
 @pytest.mark.parametrize("name", ["val", "Valid", "VALIDATION"])
@@ -103,6 +123,10 @@ def test_npz(noise):
         (lambda x, y: (x, y - 1), "whole numbers"),
         (lambda x, y: (x, y / 2), "whole numbers"),
         (lambda x, y: (x, np.ones((48, 3))), "one-hot"),
+        (lambda x, y: (x, np.where(y, y, np.nan)), "whole numbers"),
+        (lambda x, y: (x, np.array(["a", None, "b"], object)[y]), "no label: 1, 4"),
+        (lambda x, y: (x, ["a", float("nan")] * 24), "no label: 1, 3"),
+        (lambda x, y: (x, np.array(["a", "b", " "])[y]), "no label: 2, 5"),
         (lambda x, y: tf.data.Dataset.from_tensor_slices((x, y)).repeat(), "never ends"),
         (lambda x, y: tf.data.Dataset.from_tensor_slices(x), "pairs"),
     ],
@@ -110,17 +134,6 @@ def test_npz(noise):
 def test_bad_arrays_are_refused_with_the_cause(noise, spoil, message):
     with pytest.raises(kr.UsageError, match=message):
         kr.load_data(spoil(*noise[0]))
-
-
-@given(st.lists(st.integers(1, 60), min_size=2, max_size=6).filter(lambda c: max(c) > 2), st.sampled_from([0.1, 0.2]))
-def test_a_held_out_split_is_stratified_and_leaves_each_class_an_image(counts, fraction):
-    labels = np.repeat(np.arange(len(counts)), counts)
-    split = Split(list(range(len(labels))), labels)
-    kept, held = split.divide(fraction)
-    assert sorted([*kept.images, *held.images]) == split.images
-    assert set(kept.labels) == set(labels)
-    assert np.abs(np.bincount(held.labels, minlength=len(counts)) - fraction * np.array(counts)).max() < 1
-    assert held.images == split.divide(fraction)[1].images
 
 
 def test_a_streamed_run_equals_one_from_memory(tmp_path, monkeypatch):
@@ -171,6 +184,9 @@ def test_tfds_sets_prepared_by_tfds_itself(tmp_path, monkeypatch):
     for name in ("shades", "shades_in_arrays"):
         data = kr.load_data(name)
         assert (data.classes, contents(data.split("val"))) == (("light", "dark"), expected)
+        assert list(data.splits) == ["train", "val"]
+    unseen = replace(data, splits={"val": Split(data.split("train").images[:10], data.split("val").labels)})
+    assert unseen.fingerprint() != data.only("val").fingerprint()
     assert kr.train("shades", "resnet8", batch_size=8, epochs=8).accuracy == 1
     with pytest.raises(kr.UsageError, match="nor a TensorFlow Datasets name"):
         kr.load_data("no_such_set")

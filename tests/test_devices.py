@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 import tensorflow as tf
-from helpers import assert_same_weights, needs, python, rows_in, scramble, wait_for
+from helpers import assert_same_weights, python, rows_in, scramble, wait_for
 
 import keras_resnets as kr
 from keras_resnets.training import engine_tf, flat, step
@@ -175,9 +175,11 @@ def test_jax_trains_resumes_and_evaluates_without_tensorflow(stored):
     assert loss == pytest.approx(run.record["results"]["test"]["loss"], rel=1e-4)
 
 
-@needs("torch")
-def test_torch_builds_loads_and_predicts():
-    model = scramble(kr.ResNetV2(8, stem="imagenet", shortcut="shortcut_gate", input_shape=(21, 24, 3)))
+@pytest.mark.needs("torch")
+def test_torch_builds_loads_predicts_and_fits():
+    model = scramble(
+        kr.ResNetV2(8, stem="imagenet", shortcut="shortcut_gate", stochastic_depth=0.3, input_shape=(21, 24, 3))
+    )
     model.save("model.keras")
     np.save("images.npy", images := np.random.default_rng(0).integers(256, size=(2, 21, 24, 3), dtype=np.uint8))
     code = """
@@ -185,6 +187,8 @@ import numpy as np, keras_resnets as kr
 model = kr.load_model("model.keras")
 print([model.predict(np.load("images.npy"), verbose=0).max(axis=1).tolist(),
        [row["probabilities"][0] for row in kr.predict(model, np.load("images.npy"))]])
+model.compile("sgd", "sparse_categorical_crossentropy")
+model.fit(np.load("images.npy"), np.arange(2), epochs=4, verbose=0)
 """
     found = json.loads(python(WITHOUT_TENSORFLOW + code, KERAS_BACKEND="torch"))
     expected = [

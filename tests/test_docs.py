@@ -1,12 +1,17 @@
+import json
 import re
 import runpy
 import shlex
 import sys
+from dataclasses import asdict
 from pathlib import Path
 
 import keras
 import numpy as np
 import pytest
+from PIL import Image
+
+import keras_resnets as kr
 
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"^```(python|console)\n(.*?)^```", re.MULTILINE | re.DOTALL)
@@ -49,3 +54,19 @@ def test_each_example_runs_for_a_few_steps(script, short_runs, monkeypatch, caps
     runpy.run_path(str(script), run_name="__main__")
     assert capsys.readouterr().out
     assert len(list(Path("results").glob("*.json"))) == is_finding
+
+
+@pytest.mark.parametrize("size", [(36, 33), (50, 47), (47, 50), (101, 40), (20, 31), (333, 217)])
+def test_the_serving_snippet_gives_the_transforms_pixels(size):
+    transform = kr.Transform((33, 36), 0.875, "bilinear")
+    Path("digits.onnx.json").write_text(json.dumps({"transform": asdict(transform)}))
+    pixels = np.random.default_rng(0).integers(256, size=size[::-1], dtype=np.uint8)
+    Image.fromarray(pixels).save("seven.png")
+    (code,) = (code for _, code in BLOCK.findall((ROOT / "docs/guides/export.md").read_text()) if "ImageOps" in code)
+    exec(code.partition("session =")[0], namespace := {})
+    np.testing.assert_array_equal(namespace["pixels"], transform(pixels[..., None])[..., 0])
+
+
+def test_the_readme_states_the_error_of_the_shipped_weights():
+    (accuracy,) = (row["accuracy"] for row in kr.models() if row["weights"] == "cifar10")
+    assert f"{100 - accuracy:.2f}% on CIFAR-10" in (ROOT / "README.md").read_text()

@@ -1,10 +1,14 @@
 import csv
+import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import outputs, photo_folder, scramble
+import tensorflow as tf
+from helpers import outputs, photo_folder, scramble, static, write_folder
 from PIL import Image
+from scipy.special import softmax
 from sklearn import metrics
 
 import keras_resnets as kr
@@ -77,3 +81,71 @@ def test_names_stay_text_in_a_spreadsheet_and_explanations_do_not_collide(tmp_pa
         row = next(csv.DictReader(file))
     assert (row["file"], {row["class_1"], row["class_2"]}) == ("'-2+3.png", {"'=1+1", "'@猫"})
     assert len(list((tmp_path / "why").iterdir())) == 3
+
+
+@pytest.mark.parametrize("activation", ["softmax", "sigmoid", "log_softmax", None])
+def test_predict_and_evaluate_use_the_models_own_activation_on_arrays_that_fit(activation):
+    model = scramble(kr.ResNetV1(8, stem="imagenet", input_shape=(32, 32, 3), classifier_activation=activation))
+    assert model.transform.crop_fraction < 1
+    said = outputs(model, images := static(3, 32))
+    expected = said if activation in ("softmax", "sigmoid") else softmax(said, axis=1)
+    assert [row["probabilities"][0] for row in kr.predict(model, images)] == pytest.approx(
+        expected.max(axis=1), abs=1e-5
+    )
+    assert kr.evaluate(model, (images, [4] * 3)).loss == pytest.approx(-np.log(expected[:, 4]).mean(), abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("names", "folders"),
+    [
+        (None, [str(n) for n in range(12)]),
+        (None, [f"{n:02}" for n in range(12)]),
+        (None, [str(n) for n in range(1, 13)]),
+        (sorted(map(str, range(12))), [f"{int(n):03}" for n in sorted(map(str, range(12)))]),
+        ([f"tree {n}" for n in "lkjihgfedcba"], [f"Tree_{n}" for n in "LKJIHGFEDCBA"]),
+    ],
+)
+def test_classes_are_matched_by_meaning(names, folders):
+    model, images = scramble(kr.ResNetV1(8, input_shape=(8, 8, 3), classes=12)), static(12)
+    model.class_names = names
+    expected = -np.log(outputs(model, images).diagonal()).mean()
+    assert kr.evaluate(model, write_folder("photos", images, folders)).loss == pytest.approx(expected, rel=1e-4)
+
+
+def test_images_come_as_pillow_images_arrays_and_generators_of_any_size():
+    model, picture = scramble(kr.ResNetV1(8)), Image.fromarray(static(1, 40)[0]).quantize(8)
+    picture.save("a.png")
+    pixels = np.asarray(picture.convert("RGB"))
+    forms = (picture, [picture], pixels, [pixels, pixels[:9]], Path().glob("*.png"), iter([pixels]), ["a.png", pixels])
+    assert len({round(kr.predict(model, form)[0]["probabilities"][0], 5) for form in forms}) == 1
+
+
+def test_an_unreadable_file_costs_only_its_own_row(command, digits_run, tmp_path):
+    photo_folder(tmp_path, {"red": 3})
+    Path("red/0.png").write_text("cut")
+    for _ in range(2):
+        code, out, err = command("predict", digits_run.folder, "red", "--json", "--csv", "out.csv", "--explain", "why")
+        assert (code, "red/0.png" in err) == (1, True)
+    assert [list(row) for row in json.loads(out)] == [["file", "error"], *[["file", "classes", "probabilities"]] * 2]
+    code, out, _ = command("predict", digits_run.folder, "red/0.png", "--json")
+    assert (code, list(json.loads(out)[0])) == (1, ["file", "error"])
+
+
+def test_the_result_grows_with_the_images_and_not_with_the_square_of_the_classes():
+    result = kr.evaluate(kr.ResNetV1(8, input_shape=(8, 8, 3), classes=3000), (static(3000), np.arange(3000)))
+    assert len(json.dumps(result.to_json())) < 200 * 3000
+    assert result.confusion_cells[:, 2].sum() == 3000
+    assert result.plot().axes[0].images[0].get_array().size <= 10**6
+
+
+def test_a_predictor_traces_twice_for_any_number_of_sizes(monkeypatch):
+    model, traces, function = (
+        scramble(kr.ResNetV1(8, input_shape=(None, None, 3), classifier_activation=None)),
+        [],
+        tf.function,
+    )
+    forward = kr.predictor(model)
+    monkeypatch.setattr(tf, "function", lambda *a, **k: traces.extend(a) or function(*a, **k))
+    for size in range(8, 14):
+        np.testing.assert_allclose(forward(images := static(2, size)), outputs(model, images), atol=1e-3)
+    assert len(traces) == 2

@@ -1,10 +1,11 @@
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
 import safetensors.numpy
-from helpers import needs, outputs, pictures, python, scramble
+from helpers import outputs, pictures, python, scramble
 
 import keras_resnets as kr
 from keras_resnets.data.images import read
@@ -35,7 +36,7 @@ def timm_folders(tmp_path_factory):
     return folder
 
 
-@needs("timm")
+@pytest.mark.needs("timm")
 def test_checkpoints_that_timm_writes_give_its_logits_at_even_and_odd_sizes(timm_folders):
     for name in TIMM_NETS:
         model = kr.from_pretrained(timm_folders / name, input_shape=(None, None, 3), classifier_activation=None)
@@ -49,8 +50,10 @@ def test_checkpoints_that_timm_writes_give_its_logits_at_even_and_odd_sizes(timm
     with pytest.raises(kr.UsageError, match="placement"):
         kr.ResNetV1(18, placement="relu_before_add", weights=timm_folders / "resnet18")
     shutil.copytree(timm_folders / "resnet18", "other")
-    with open("other/config.json", "w") as file:  # noqa: PTH123
-        json.dump({"architecture": "resnet18d"}, file)
+    config = json.loads(Path("other/config.json").read_text())
+    Path("other/config.json").write_text(json.dumps(config | {"label_names": {"1": "b", "0": "a"}}))
+    assert kr.from_pretrained("other").class_names == list("ab23456")
+    Path("other/config.json").write_text(json.dumps({"architecture": "resnet18d"}))
     with pytest.raises(kr.UsageError, match="not a net of the ResNet papers"):
         kr.from_pretrained("other")
 

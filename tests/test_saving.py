@@ -4,7 +4,7 @@ import zipfile
 import keras
 import numpy as np
 import pytest
-from helpers import outputs, pictures, python, scramble
+from helpers import outputs, pictures, python, scramble, static
 
 import keras_resnets as kr
 from keras_resnets.architecture import PLACEMENTS, SHORTCUTS
@@ -94,3 +94,105 @@ def test_a_newer_format_is_refused_by_name():
         new.writestr("config.json", json.dumps(config))
     with pytest.raises(kr.UsageError, match="Upgrade"):
         kr.load_model("new.keras")
+
+
+@keras.saving.register_keras_serializable("tests")
+def squashed(x):
+    return x / (1 + keras.ops.abs(x))
+
+
+def set_on(role, **attributes):
+    return lambda model: [setattr(model.get_layer(role), name, value) for name, value in attributes.items()]
+
+
+def with_lora(model):
+    for role in ("stage2_unit1_conv1", "classifier"):
+        (layer := model.get_layer(role)).enable_lora(2)
+        layer.lora_kernel_b.assign(np.random.default_rng(0).normal(0, 0.1, layer.lora_kernel_b.shape))
+
+
+CHANGES = {
+    "bn": set_on("stem_bn", momentum=np.float32(0.5), epsilon=0.1),
+    "penalties": set_on(
+        "stem_conv", kernel_regularizer=keras.regularizers.L2(0.1), kernel_constraint=keras.constraints.MaxNorm(9)
+    ),
+    "an activation before bn": set_on("stage1_unit1_conv1", activation=squashed),
+    "a leaky relu": set_on("stem_relu", negative_slope=0.3),
+    "the last activation": set_on("classifier", activation=keras.activations.sigmoid),
+    "lora": with_lora,
+    "int8": lambda model: model.quantize("int8"),
+    "int4": lambda model: model.quantize("int4"),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_what_is_saved_comes_back_and_is_what_predict_and_export_compute(change):
+    model, images = scramble(kr.ResNetV1(8, **SMALL)), static(3)
+    CHANGES[change](model)
+    expected = outputs(model, images)
+    model.save("model.keras")
+    model.save_weights("model.weights.h5")
+    loaded = keras.saving.load_model("model.keras")
+    for ours, theirs in zip(model.chain.layers, loaded.chain.layers, strict=True):
+        assert len({json.dumps(keras.saving.serialize_keras_object(layer)) for layer in (ours, theirs)}) == 1
+    kr.export(loaded, "stock.keras")
+    others = (
+        kr.from_pretrained("model.keras"),
+        kr.load_model("model.weights.h5"),
+        keras.saving.load_model("stock.keras"),
+    )
+    for copy in (loaded, *others):
+        np.testing.assert_allclose(outputs(copy, images), expected, atol=1e-4)
+    assert [row["probabilities"][0] for row in kr.predict(model, images)] == pytest.approx(
+        expected.max(axis=1), abs=1e-3
+    )
+    assert kr.analysis.grad_cam(model, images).shape == (3, 8, 8)
+
+
+@pytest.mark.parametrize("suffix", ["onnx", "tflite"])
+@pytest.mark.parametrize("mode", ["int8", "int4"])
+def test_a_quantised_model_exports(mode, suffix):
+    model = scramble(kr.ResNetV1(8, **SMALL))
+    model.quantize(mode)
+    assert kr.export(model, f"model.{suffix}").agreement == 1
+
+
+def test_the_settings_of_single_variables_survive():
+    model = kr.ResNetV1(8, **SMALL)
+    model.get_layer("stem_conv").kernel.regularizer = keras.regularizers.L1(0.5)
+    model.get_layer("stem_bn").gamma.trainable = False
+    model.save("model.keras")
+    loaded = kr.load_model("model.keras")
+    assert float(loaded.losses[0]) == pytest.approx(0.5 * np.abs(model.get_layer("stem_conv").kernel).sum())
+    assert len(loaded.trainable_weights) == len(model.trainable_weights)
+
+
+@pytest.mark.parametrize("activation", [lambda x: x, outputs], ids=["lambda", "unregistered"])
+def test_what_cannot_be_kept_is_refused_and_the_earlier_file_stays(activation):
+    model = kr.ResNetV1(8, **SMALL)
+    model.save("model.keras")
+    model.get_layer("stem_conv").activation = activation
+    with pytest.raises(kr.UsageError, match=r"stem_conv \(activation\)"):
+        model.save("model.keras")
+    assert kr.load_model("model.keras").output_shape == (None, 3)
+
+
+def test_numpy_numbers_serve_as_options(noise):
+    net = {"depth": np.int64(8), "stochastic_depth": np.float32(0.25), "input_shape": np.array([8, 8, 3])}
+    recipe = kr.Recipe(learning_rate=np.float32(0.01), flip=np.False_, drops=np.array([0.5]))
+    run = kr.train(noise, net, recipe=recipe, epochs=np.int64(1), seed=np.uint8(1))
+    assert kr.load_model(run.folder).architecture.stochastic_depth == 0.25
+
+
+@pytest.mark.parametrize("first", [{}, {"stochastic_depth": 0.5}])
+@pytest.mark.parametrize("then", [{}, {"stochastic_depth": 0.2}, {"active_units": 2}])
+def test_the_chance_of_dropping_a_branch_never_changes_what_trained_weights_compute(first, then):
+    model, images = scramble(kr.ResNetV1(8, classifier_activation=None, **SMALL, **first)), static(2)
+    model.save("first.keras")
+    kr.ResNetV1(8, weights="first.keras", classifier_activation=None, **then).save("then.keras")
+    other = kr.load_model("then.keras")
+    for found in (outputs(other, images), kr.predictor(other)(images)):
+        np.testing.assert_allclose(found, outputs(model, images), atol=1e-3)
+    if then:  # and training sees the same on average
+        draws = [outputs(other.chain.sampler, images, training=True) for _ in range(200)]
+        np.testing.assert_allclose(np.mean(draws, axis=0), model.architecture.test_factors, atol=0.17)

@@ -33,7 +33,7 @@ def test_a_killed_search_tries_each_placement_once(tmp_path):
         kr.search("digits", "resnet8", space="shortcut", epochs=2, out="s")
 
 
-def test_seeds_divergence_and_an_unread_test_split(noise, tmp_path):
+def test_seeds_divergence_and_an_unscored_test_split(noise, tmp_path):
     data = kr.load_data(noise)
     data.splits["test"].images[0] = tmp_path / "missing.png"
     result = kr.search(

@@ -8,6 +8,7 @@ fine-tune `tuned`, and the stopped runs `unsplit` and `tuning`. The search `rank
 three. `photos.npz` holds what that release's models gave, once it had finished them.
 """
 
+import json
 import shutil
 from pathlib import Path
 
@@ -78,3 +79,19 @@ def test_a_search_continues(expected):
     result = kr.search("photos", SINGLE, space="placement", max_trials=3, epochs=2, precision="float32", out="ranking")
     assert [trial["val_loss"] for trial in result.trials] == pytest.approx(expected["ranking_losses"], abs=2e-3)
     assert_gives("ranking", expected, "ranking")
+
+
+def test_what_a_run_learned_is_recalled_from_its_folder(expected, capsys):
+    record = json.loads(Path("tuned/run.json").read_text())
+    for split in (None, "val"):
+        result = kr.evaluate("tuned", "photos", split=split)
+        assert (result.images, result.loss) == pytest.approx((3, record["results"]["val"]["loss"]), abs=1e-3)
+    assert kr.train("photos", "tuned", epochs=1, out="further").record["results"]["val"]["images"] == 3
+    kr.evaluate("gated.keras", "photos")
+    assert "kept no record" in capsys.readouterr().err
+
+
+def test_a_run_continues_by_its_own_recipe(expected, monkeypatch):
+    monkeypatch.setattr(kr.recipes, "FAST", kr.recipes.FAST.replace(learning_rate=1.0))
+    kr.train("photos", SINGLE, epochs=2, precision="float32", out="unsplit")
+    assert_gives("unsplit", expected, "unsplit")

@@ -8,7 +8,7 @@ from keras import ops
 from PIL import Image
 
 from keras_resnets.analysis.samples import batches, checked_images, checked_labels
-from keras_resnets.folding import fold
+from keras_resnets.folding import dequantised, fold
 from keras_resnets.inference import check_classifier, frozen
 from keras_resnets.model import ResNet
 
@@ -28,7 +28,7 @@ def grad_cam(model: ResNet, images: Any, classes: Any = None) -> np.ndarray:
 
 def explainer(model: ResNet) -> Callable[[np.ndarray, np.ndarray | None], np.ndarray]:
     check_classifier(model)
-    chain = fold(model.chain)
+    chain = dequantised(fold(model.chain))
     assert chain.classifier
     kernel, bias = chain.classifier.get_weights()
     features = frozen(lambda images: chain.stages(images, training=False)[-1], chain.layers)

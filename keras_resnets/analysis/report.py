@@ -12,10 +12,11 @@ import numpy as np
 
 from keras_resnets import figures, files
 from keras_resnets.analysis import lesions, paths, plots, signals
-from keras_resnets.analysis.samples import sample
-from keras_resnets.data import load_data
+from keras_resnets.analysis.samples import read_sample
+from keras_resnets.data import holdout, load_data
 from keras_resnets.errors import UsageError
 from keras_resnets.inference import predictor
+from keras_resnets.labels import for_model
 from keras_resnets.loading import load_trained
 from keras_resnets.model import ResNet
 from keras_resnets.progress import note
@@ -23,6 +24,8 @@ from keras_resnets.progress import note
 MAX_IMAGES, MIN_IMAGES = 1000, 16
 _TRIALS, _SWAPS, _PATH_BATCH = 5, (1, 2, 4, 6, 8, 10), 8
 _SECONDS_TO_TRACE_A_LAYER = 0.25  # over all the analyses
+_PAGE = files.Output("report")
+_NUMBERS = files.Output("report", lambda path: {"single_deletions", "budget"} <= files.json_object(path).keys())
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,7 @@ def analyze(
     budget: float = 300,
     seed: int = 0,
     out: files.PathLike | None = None,
+    force: bool = False,
 ) -> Report:
     """Run every analysis that applies to a model, and write `report.html` and `report.json`.
 
@@ -53,6 +57,7 @@ def analyze(
         budget: About how many seconds to take. A timed batch decides how many images and paths fit.
         seed: Decides the random deletions, swaps and paths.
         out: The folder, by default `reports/DATA-MODEL`.
+        force: Replace files of those names although they are not an earlier report.
     """
     if not budget > 0:
         raise UsageError(f"budget must be a positive number of seconds, not {budget}.")
@@ -63,13 +68,15 @@ def analyze(
     if contrast is not None:
         other = load_trained(contrast)
         nets[f"{other.architecture.name} (contrast)"] = other
-    folder = Path(out or Path("reports", f"{data.name}-{name}"))
+    folder = files.as_path(out or Path("reports", f"{data.name}-{name}"))
+    page_path, numbers_path = _PAGE.claim(folder / "report.html", force), _NUMBERS.claim(folder / "report.json", force)
+    unseen = {label: for_model(net, data, holdout.for_scoring(data, net.card.memory)) for label, net in nets.items()}
     folder.mkdir(parents=True, exist_ok=True)
-    count, path_samples = _afford(model, sample(model, data, 64)[0], budget / len(nets))
+    count, path_samples = _afford(model, read_sample(model, unseen[name], 64)[0], budget / len(nets))
     numbers: dict[str, Any] = {"model": name, "data": data.name, "budget": budget, "seed": seed}
     numbers |= {"single_deletions": {}, "layer_responses": {}, "unit_gradients": {}}
     for label, net in nets.items():
-        images, labels = sample(net, data, count)
+        images, labels = read_sample(net, unseen[label], count)
         note(f"Analysing {label} on {len(images):,} images.")
         is_plain = net.architecture.shortcut == "none"
         delete_each = lesions.delete_each_layer if is_plain else lesions.delete_each_unit
@@ -79,10 +86,10 @@ def analyze(
         if net is model and not is_plain:
             numbers |= _unravel(net, images, labels, path_samples, seed)
     numbers |= {"images": len(images), "seconds": round(time.monotonic() - started)}
-    files.write_json(folder / "report.json", numbers)
-    with files.replacing(folder / "report.html") as partial:
+    files.write_json(numbers_path, numbers)
+    with files.replacing(page_path) as partial:
         partial.write_text(_page(numbers), "utf-8", "replace")
-    return Report(folder / "report.html", numbers)
+    return Report(page_path, numbers)
 
 
 def _spread(low: int, high: int, most: int) -> list[int]:
@@ -132,4 +139,4 @@ def _page(numbers: dict[str, Any]) -> str:
         return "data:image/png;base64," + base64.b64encode(buffer.getvalue()).decode()
 
     template = jinja2.Template(resources(__package__).joinpath("report.html").read_text("utf-8"), autoescape=True)
-    return template.render(numbers, plot=embedded)
+    return template.render(numbers, plot=embedded, mark=_PAGE.mark)

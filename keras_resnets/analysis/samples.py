@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from keras import ops
 
-from keras_resnets.data import load_data
+from keras_resnets.data import Split, holdout, load_data
 from keras_resnets.data.arrays import flat_labels
-from keras_resnets.data.decoding import centre_reader, decode
+from keras_resnets.data.decoding import centre_reader, each
 from keras_resnets.errors import UsageError
 from keras_resnets.inference import batch_size_for
 from keras_resnets.labels import for_model
@@ -19,12 +19,15 @@ from keras_resnets.model import ResNet, require_ours
 def sample(model: ResNet, data: Any, count: int = 1000, split: str | None = None) -> tuple[np.ndarray, np.ndarray]:
     """A stratified sample of some data, as the images and labels that the other functions take.
 
-    `split` is by default the test split, or else the validation split, or else all the images.
+    `split` is as for `evaluate`: by default, images that the model was not trained on.
     """
     data = load_data(data)
-    chosen = for_model(model, data, data.split(split)).sample(count)
-    (images,) = decode((chosen.images, centre_reader(model.transform, model.architecture.input_shape[2])))
-    return np.concatenate(list(images.batches(16))), chosen.labels
+    return read_sample(model, for_model(model, data, holdout.for_scoring(data, model.card.memory, split)), count)
+
+
+def read_sample(model: ResNet, split: Split, count: int) -> tuple[np.ndarray, np.ndarray]:
+    chosen, read = split.sample(count), centre_reader(model.transform, model.architecture.input_shape[2])
+    return np.stack(list(each(read, chosen.images, "Reading images"))), chosen.labels
 
 
 def checked_images(model: ResNet, images: Any) -> np.ndarray:

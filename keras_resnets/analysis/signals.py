@@ -13,8 +13,8 @@ from keras_resnets.analysis.samples import batches, checked_images, checked_labe
 from keras_resnets.chain import Path, run
 from keras_resnets.folding import fold
 from keras_resnets.inference import batch_size_for
-from keras_resnets.layers import Tensor
-from keras_resnets.model import ResNet, overriding
+from keras_resnets.layers import Tensor, overriding
+from keras_resnets.model import ResNet
 
 
 def layer_responses(model: ResNet, images: Any) -> dict[str, float]:
@@ -46,7 +46,7 @@ def layer_responses(model: ResNet, images: Any) -> dict[str, float]:
         names[:] = found
         return ops.stack(list(found.values()))
 
-    with overriding(model.chain.layers, dtype_policy="float32"):
+    with overriding(model.chain.body, dtype_policy="float32"):
         measure = backend.compiled(moments)
         sums = [
             len(batch) * ops.convert_to_numpy(measure(batch)).astype(np.float64) for batch in batches(model, images)

@@ -1,14 +1,16 @@
 """Images and labels as arrays: given directly, in an .npz file, or scikit-learn's digits."""
 
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
-from keras_resnets.architecture import MAX_CLASSES
+from keras_resnets.architecture import MAX_CLASSES, has_channels_first
 from keras_resnets.data.images import Source
+from keras_resnets.data.pixels import Deep, Pixels
 from keras_resnets.data.splits import SPLIT_NAMES, Data, Split
 from keras_resnets.errors import UsageError, some
 from keras_resnets.progress import note
@@ -19,8 +21,10 @@ def digits() -> Data:
     from sklearn.datasets import load_digits
 
     source = load_digits()
-    split = Split(list(np.rint(source.images[..., None] * 255 / 16).astype(np.uint8)), source.target)
-    return Data("digits", {"train": split}, tuple("0123456789")).hold_out("test", 0.2)
+    whole = Split(list(np.rint(source.images[..., None] * 255 / 16).astype(np.uint8)), source.target)
+    counts = np.bincount(whole.labels)
+    is_test = whole.ranks() < (np.rint(counts * 0.2) / counts)[whole.labels]  # a fifth of each class, once and for all
+    return Data("digits", {"train": whole.take(~is_test), "test": whole.take(is_test)}, tuple("0123456789"))
 
 
 def read_npz(path: Path) -> Data:
@@ -37,37 +41,44 @@ def read_npz(path: Path) -> Data:
     return labelled(path.stem, pairs, arrays.get("class_names"))
 
 
-def as_images(array: Any) -> list[np.ndarray]:
-    """A batch of images as uint8, from 0 to 255, with channels last."""
-    images = np.asarray(array)
-    if images.ndim not in (3, 4) or not images.size or images.dtype.kind not in "buif":
-        raise UsageError(
-            f"Images must be numbers of shape (count, height, width, channels), not {images.dtype} {images.shape}."
-        )
-    scale = 1 if images.dtype == np.uint8 else pixel_scale(images.min(), images.max())
-    return [as_pixels(image, scale) for image in images]
+def as_images(array: Any) -> list[Source]:
+    """Images with their channels last, from a batch or from a list of any sizes."""
+    items = list(array) if isinstance(array, Iterator | list | tuple) else None
+    if items and all(isinstance(item, Image.Image) for item in items):
+        return items
+    batches = [np.asarray(item)[None] for item in items] if items else [np.asarray(array)]
+    for batch in batches:
+        if batch.ndim not in (3, 4) or not batch.size or batch.dtype.kind not in "buif":
+            raise UsageError(
+                f"Images must be numbers of shape (count, height, width, channels), not {batch.dtype} {batch.shape}."
+            )
+    deep = [batch for batch in batches if batch.dtype != np.uint8]
+    white = white_of(np.min([b.min() for b in deep]), np.max([b.max() for b in deep]), deep[0].dtype) if deep else 255
+    return [as_pixels(image, white) for batch in batches for image in batch]
 
 
-def pixel_scale(low: float, high: float) -> int:
-    """The factor that brings values of this range to 0-255. Resizing may have overshot a little."""
+def white_of(low: float, high: float, dtype: np.dtype) -> int:
+    """The value that stands for white among numbers of this range. Resizing may have overshot a little."""
     if low >= -0.02 and high <= 1.02:
         note("The images lie between 0 and 1, so they are multiplied by 255. Models take 0 to 255.")
-        return 255
-    if low >= -0.02 * high and high <= 260:
         return 1
+    if low >= -0.02 * high and high <= 260:
+        return 255
+    if dtype.kind != "f":
+        return 65535
+    if low >= 0 and np.isfinite(high):
+        return 1  # as in a file of floats, which only a model's own range can scale
     raise UsageError(
         f"The images range from {low:g} to {high:g}. Give them as 0 to 255 or 0 to 1, and not normalised: "
         "the model does that itself."
     )
 
 
-def as_pixels(image: np.ndarray, scale: int) -> np.ndarray:
+def as_pixels(image: np.ndarray, white: int) -> Pixels:
     image = np.atleast_3d(image)
-    if image.shape[0] in (1, 3, 4) and image.shape[2] > 4 and image.shape[1] > 4:
+    if has_channels_first(image.shape):
         raise UsageError(f"Images of shape {image.shape} have their channels first. Transpose them to come last.")
-    if image.dtype == np.uint8:
-        return image
-    return np.rint(image.astype(np.float32) * scale).clip(0, 255).astype(np.uint8)
+    return image if image.dtype == np.uint8 else Deep(image, white)
 
 
 def labelled(name: str, pairs: Mapping[str, tuple[Sequence[Source], Any]], classes: Any = None) -> Data:
@@ -93,7 +104,11 @@ def flat_labels(labels: np.ndarray, count: int) -> np.ndarray:
         return labels.argmax(axis=1)
     labels = labels.reshape(count)
     if labels.dtype.kind in "SUO":
-        return np.array([label.decode() if isinstance(label, bytes) else str(label) for label in labels])
+        names = np.array([label.decode() if isinstance(label, bytes) else str(label) for label in labels])
+        missing = np.isin(np.char.strip(names), ("", "nan", "NaN", "<NA>", "NaT")) | [x is None for x in labels]
+        if missing.any():
+            raise UsageError(f"These images have no label: {some(np.flatnonzero(missing))}. Label or remove them.")
+        return names
     if (wrong := ~((labels >= 0) & (labels < MAX_CLASSES) & (labels == np.floor(labels)))).any():
         raise UsageError(f"Labels must be whole numbers from 0 to {MAX_CLASSES - 1:,}, not {labels[wrong][0]}.")
     return labels.astype(np.int64)

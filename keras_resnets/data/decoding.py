@@ -4,16 +4,17 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import partial
+from itertools import chain, islice
+from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
 from PIL import UnidentifiedImageError
 
 from keras_resnets.data.images import Source, read
-from keras_resnets.errors import UsageError
+from keras_resnets.data.transform import Transform
+from keras_resnets.errors import Failure, UnreadableError
 from keras_resnets.progress import track
-from keras_resnets.transform import Transform
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -24,80 +25,82 @@ THREADS = min(16, os.cpu_count() or 1)
 _CHUNK = 16
 
 
+def attempts(function: Callable[[Source], R], sources: Sequence[Source], description: str) -> Iterator[R | Failure]:
+    """The function's result for each image, or why there is none. Threads work ahead of the caller."""
+    chunks = ahead(
+        lambda chunk: [_attempt(function, sources, number) for number in chunk], batched(range(len(sources)), _CHUNK)
+    )
+    return track(chain.from_iterable(chunks), description, len(sources))
+
+
+def each(function: Callable[[Source], R], sources: Sequence[Source], description: str) -> Iterator[R]:
+    """The function's result for each image. At the first that cannot be read, one error names all such."""
+    results = attempts(function, sources, description)
+    for result in results:
+        if isinstance(result, Failure):
+            raise UnreadableError([result, *(other for other in results if isinstance(other, Failure))])
+        yield result
+
+
+def _attempt(function: Callable[[Source], R], sources: Sequence[Source], number: int) -> R | Failure:
+    source = sources[number]
+    try:
+        return function(source)
+    except Exception as error:  # decoders raise all kinds
+        unknown = isinstance(error, UnidentifiedImageError)
+        cause = "not an image, or one of an unknown format" if unknown else str(error)
+        return Failure(str(source) if isinstance(source, Path) else f"image {number}", cause)
+
+
 class Decoded:
     """The pixels of some images, by number."""
 
     def __init__(self, sources: Sequence[Source], reader: Reader) -> None:
         self._sources, self._reader = sources, reader
-        self._held: list[np.ndarray] | None = None
+        self._held: list[np.ndarray] = []
+        size = 0
+        for pixels in each(reader, sources, "Reading images"):
+            if (size := size + pixels.nbytes) > MEMORY_PER_SPLIT:
+                self._held.clear()
+                break
+            self._held.append(np.ascontiguousarray(pixels))
 
     def __len__(self) -> int:
         return len(self._sources)
 
     def __getitem__(self, number: int) -> np.ndarray:
-        return self._held[number] if self._held else self._reader(self._sources[number])
-
-    def batches(self, size: int) -> Iterator[np.ndarray]:
-        spans = (range(start, min(start + size, len(self))) for start in range(0, len(self), size))
-        return ahead(lambda span: np.stack([self[number] for number in span]), spans, self.threads)
+        result = self._held[number] if self._held else _attempt(self._reader, self._sources, number)
+        if isinstance(result, Failure):
+            raise UnreadableError([result])
+        return result
 
     @property
     def threads(self) -> int:
         return 1 if self._held else THREADS
 
-    def check(self) -> list[str]:
-        """Read every image, keep them if they fit, and say which could not be read."""
-        chunks = [self._sources[start : start + _CHUNK] for start in range(0, len(self), _CHUNK)]
-        results = ahead(lambda chunk: [self._attempt(source) for source in chunk], chunks, THREADS)
-        held, size, failures = [], 0, []
-        for chunk in track(results, "Reading images", len(chunks)):
-            for result in chunk:
-                if isinstance(result, str):
-                    failures.append(result)
-                elif (size := size + result.nbytes) <= MEMORY_PER_SPLIT:
-                    held.append(np.ascontiguousarray(result))
-                else:
-                    held.clear()
-        self._held = held
-        return failures
-
-    def _attempt(self, source: Source) -> np.ndarray | str:
-        try:
-            return self._reader(source)
-        except UsageError:
-            raise
-        except UnidentifiedImageError:
-            return f"{source}: not an image, or one of an unknown format"
-        except Exception as error:  # decoders raise all kinds
-            return f"{source}: {error}"
-
-
-def decode(*jobs: tuple[Sequence[Source], Reader]) -> list[Decoded]:
-    """Check sets of images, each with its own reader. One error names every image that cannot be read."""
-    sets = [Decoded(sources, reader) for sources, reader in jobs]
-    if failures := [failure for images in sets for failure in images.check()]:
-        raise UsageError("\n  ".join([f"Cannot read {len(failures)} of the images. Fix or remove:", *failures]))
-    return sets
-
 
 def centre_reader(transform: Transform, channels: int) -> Reader:
     """Reads an image as a model is evaluated on it."""
-    return lambda source: transform(read(source, channels))
+    return lambda source: transform(read(source, channels, pixel_range=transform.pixel_range))
 
 
 def whole_reader(transform: Transform, channels: int, zoom: float) -> Reader:
     """Reads a whole image, no larger than crops at this zoom need."""
-    load = partial(read, channels=channels, at_least=round(max(transform.size) * zoom))
 
     def reader(source: Source) -> np.ndarray:
-        image = load(source)
+        image = read(source, channels, round(max(transform.size) * zoom), transform.pixel_range)
         size = transform.covering(image, zoom)
         return transform.resize(image, size) if size[0] < image.shape[0] else image
 
     return reader
 
 
-def ahead(function: Callable[[T], R], items: Iterable[T], threads: int) -> Iterator[R]:
+def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    rest = iter(items)
+    return iter(lambda: list(islice(rest, size)), [])
+
+
+def ahead(function: Callable[[T], R], items: Iterable[T], threads: int = THREADS) -> Iterator[R]:
     """`map`, in threads that keep a few results ready. `Executor.map` would compute them all at once."""
     with ThreadPoolExecutor(threads) as pool:
         pending: deque[Future[R]] = deque()

@@ -7,7 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from keras_resnets.data.images import SUFFIXES, measure
+from keras_resnets import figures, records
+from keras_resnets.data.formats import suffixes
+from keras_resnets.data.images import measure
 from keras_resnets.data.splits import SPLIT_NAMES, Data, Split
 from keras_resnets.errors import UsageError, some
 from keras_resnets.progress import note
@@ -33,33 +35,61 @@ def read_folder(root: Path) -> Data:
     return Data(root.resolve().name, splits, tuple(classes))
 
 
-def image_files(paths: Iterable[Path]) -> list[Path]:
-    """The images in and below these paths. A file is one if its suffix or its content says so."""
+def image_files(folder: Path) -> list[Path]:
+    """The images in and below a folder."""
     images: list[Path] = []
     others: list[Path] = []
-    for file in _walk(paths):
-        is_image = file.suffix.lower() in SUFFIXES or (file.is_file() and measure(file))
-        (images if is_image else others).append(file)
+    for file in _walk(folder):
+        (images if _is_image(file) else others).append(file)
     if others:
         note(f"Left out, as they are not images: {some(others)}")
     return images
 
 
-def _walk(paths: Iterable[Path]) -> Iterator[Path]:
-    for path in paths:
-        yield from _walk(_entries(path)) if path.is_dir() else [path]
+def _is_image(file: Path) -> bool:
+    """Whether its suffix or its content says so. A broken link counts, so that it is reported."""
+    if not file.is_file() and file.exists():
+        return False
+    return file.suffix.lower() in suffixes() or measure(file) is not None
+
+
+def _walk(folder: Path) -> Iterator[Path]:
+    for path in _entries(folder):
+        yield from _walk(path) if path.is_dir() else [path]
 
 
 def _entries(folder: Path) -> list[Path]:
-    names = sorted(os.listdir(folder))  # noqa: PTH208 (sorting names is much faster than sorting paths)
-    return [folder / name for name in names if not name.startswith(".") and name.lower() not in CLUTTER]
+    """What a folder holds, without clutter, our own outputs, and links that lead back to where we came from."""
+    entries = {entry.name: entry for entry in os.scandir(folder)}
+    ours = {
+        name
+        for kind in (records.RUN, records.SEARCH)
+        if kind.record in entries and kind.holds_one(folder)
+        for name in (kind.record, *kind.outputs)
+    }
+    return [
+        folder / name
+        for name in sorted(entries)
+        if not (name.startswith(".") or name.lower() in CLUTTER or name in ours)
+        and not (name.endswith("-gradcam.png") and figures.GRAD_CAM.is_ours(folder / name))
+        and not (entries[name].is_symlink() and _leads_back(folder / name))
+    ]
+
+
+def _leads_back(link: Path) -> bool:
+    return link.is_dir() and any(passed.resolve().is_relative_to(link.resolve()) for passed in _passed(link))
+
+
+def _passed(link: Path) -> Iterable[Path]:
+    """The folders on the way to a link from which the way could go on to it: its own, and those of earlier links."""
+    return (link.parent, *(folder.parent for folder in link.parents if folder.is_symlink()))
 
 
 def _split_folders(root: Path) -> dict[str, Path]:
     """The folder of each split. A `train` folder that holds only images is a class, as in bus, car, train."""
-    folders = [path for path in _entries(root) if path.is_dir()]
+    folders = [path for path in _entries(root) if path.is_dir() and _has_images(path)]
     named = [path for path in folders if path.name.lower() in SPLIT_NAMES]
-    with_classes = [path for path in named if any(entry.is_dir() for entry in _entries(path))]
+    with_classes = [path for path in named if any(entry.is_dir() and _has_images(entry) for entry in _entries(path))]
     if not with_classes:
         return {"train": root}
     splits: dict[str, Path] = {}
@@ -78,14 +108,18 @@ def _split_folders(root: Path) -> dict[str, Path]:
     return splits
 
 
+def _has_images(folder: Path) -> bool:
+    return any(map(_is_image, _walk(folder)))
+
+
 def _classes(folder: Path) -> dict[str, list[Path]]:
     classes: dict[str, list[Path]] = {}
     left_out = []
     for entry in _entries(folder):
-        if entry.is_dir() and (images := image_files([entry])):
+        if entry.is_dir() and _has_images(entry):
             # macOS stores an accent apart from its letter, and other systems store them as one character.
-            classes.setdefault(unicodedata.normalize("NFC", entry.name), []).extend(images)
-        elif entry.is_dir() or entry.suffix.lower() in SUFFIXES:
+            classes.setdefault(unicodedata.normalize("NFC", entry.name), []).extend(image_files(entry))
+        elif entry.is_dir() or entry.suffix.lower() in suffixes():
             left_out.append(entry)
     if classes and left_out:
         note(f"Left out, as they are not class folders with images: {some(left_out)}")

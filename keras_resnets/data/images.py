@@ -1,94 +1,49 @@
-"""From a file, a record or an array to upright pixels. Training, evaluation and prediction all read here."""
+"""An image from any source: its pixels, and the digest that it is known by. Every command reads here."""
 
+import hashlib
 import io
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
 
 import numpy as np
-import pillow_heif
-from PIL import Image, ImageOps
+from PIL import Image
 
-from keras_resnets.errors import UsageError
+from keras_resnets.data import formats
+from keras_resnets.data.formats import Header
+from keras_resnets.data.pixels import Deep, Pixels, Range, eight_bits
 
-MAX_PIXELS = 250_000_000  # the largest phone sensors have 200 million
-FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "HEIF", "AVIF", "PPM", "JPEG2000")
-
-pillow_heif.register_heif_opener()
-SUFFIXES = frozenset(suffix for suffix, name in Image.registered_extensions().items() if name in FORMATS)
-if Image.MAX_IMAGE_PIXELS:
-    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
+# A JPEG of twice this size or more is known by its pixels at a reduced scale, which decode several times sooner.
+_DIGEST_SIZE = 512
 
 
 @dataclass(frozen=True, slots=True)
 class Record:
     """An image that is fetched by its number from some store, as pixels or as an encoded file."""
 
-    store: Callable[[int], np.ndarray | bytes]
+    store: Callable[[int], Pixels | bytes]
     number: int
 
-    def __str__(self) -> str:
-        return f"image {self.number}"
+
+Source = Path | Record | Image.Image | Pixels
 
 
-Source = Path | Record | np.ndarray
+def load(source: Source, channels: int | None = None, at_least: int | None = None) -> Pixels:
+    """Upright pixels of shape (height, width, channels), with all their bits and bands."""
+    content = source.store(source.number) if isinstance(source, Record) else source
+    if isinstance(content, Path | bytes):
+        with _open(content) as file:
+            return formats.decode(file, channels, at_least)
+    return formats.from_pillow(content) if isinstance(content, Image.Image) else content
 
 
-def read(source: Source, channels: int, at_least: int | None = None) -> np.ndarray:
-    """Pixels of shape (height, width, channels) and type uint8.
+def read(source: Source, channels: int, at_least: int | None = None, pixel_range: Range | None = None) -> np.ndarray:
+    """Pixels of type uint8, with so many channels.
 
     A large JPEG is decoded at a reduced scale, which is much faster, if `at_least` gives a size that will do.
     """
-    content = _fetch(source)
-    if isinstance(content, np.ndarray):
-        return _with_channels(content, channels)
-    with _open(content) as image:
-        if at_least:
-            image.draft(None, (at_least, at_least))
-        return _with_channels(_pixels(ImageOps.exif_transpose(image)), channels)
-
-
-def measure(source: Source) -> tuple[int, ...] | None:
-    """Height, width and channels from the header alone, or `None` if it cannot be read."""
-    content = _fetch(source)
-    if isinstance(content, np.ndarray):
-        return content.shape
-    try:
-        with _open(content) as image:
-            return image.height, image.width, 1 if _is_grey(image) else 3
-    except Exception:  # decoders raise all kinds; `read` will report the file
-        return None
-
-
-def _fetch(source: Source) -> Path | bytes | np.ndarray:
-    return source.store(source.number) if isinstance(source, Record) else source
-
-
-def _open(content: Path | bytes) -> Image.Image:
-    image = Image.open(io.BytesIO(content) if isinstance(content, bytes) else content, formats=FORMATS)
-    if image.width * image.height > MAX_PIXELS:
-        image.close()
-        raise ValueError(f"{image.width} x {image.height} is past the limit of {MAX_PIXELS:,} pixels")
-    return image
-
-
-def _is_grey(image: Image.Image) -> bool:
-    return Image.getmodebase(image.mode) == "L"
-
-
-def _pixels(image: Image.Image) -> np.ndarray:
-    if image.mode.startswith(("I", "F")):  # Pillow's own conversion would clip these at 255
-        values, white = np.asarray(image), 1 if image.mode == "F" else 65535
-        if not 0 <= values.min() <= values.max() <= white:
-            raise ValueError(f"its values, from {values.min()} to {values.max()}, are not within 0 to {white}")
-        return np.rint(values * np.float32(255 / white)).astype(np.uint8)[..., None]
-    mode = "L" if _is_grey(image) else "RGB"
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return np.atleast_3d(np.asarray(image.convert(mode)))
-
-
-def _with_channels(pixels: np.ndarray, channels: int) -> np.ndarray:
+    pixels = eight_bits(load(source, channels, at_least), pixel_range)
     found = pixels.shape[2]
     if found == channels:
         return pixels
@@ -96,4 +51,35 @@ def _with_channels(pixels: np.ndarray, channels: int) -> np.ndarray:
         return np.repeat(pixels, 3, axis=2)
     if (found, channels) == (3, 1):
         return np.asarray(Image.fromarray(pixels).convert("L"))[..., None]
-    raise UsageError(f"The images have {found} channels, but the model takes {channels}.")
+    raise ValueError(f"it has {found} channels, but the model takes {channels}")
+
+
+def digest(source: Source) -> int:
+    """64 bits that follow from the pixels alone, whatever the name, the format or the type of the numbers."""
+    image = load(source, at_least=_DIGEST_SIZE)
+    pixels = image.values.astype("<f4") if isinstance(image, Deep) and not image.is_eight_bit() else eight_bits(image)
+    if all((rows == rows[..., :1]).all() for rows in (pixels[len(pixels) // 2], pixels)):
+        pixels = pixels[..., :1]  # grey, however it is stored
+    content = hashlib.sha256(repr(pixels.shape).encode())
+    content.update(np.ascontiguousarray(pixels).data)
+    return int.from_bytes(content.digest()[:8])
+
+
+def measure(source: Source) -> Header | None:
+    """What the header says, or `None` if it cannot be read."""
+    try:
+        content = source.store(source.number) if isinstance(source, Record) else source
+        if not isinstance(content, Path | bytes):
+            return Header.of(load(content))
+        with _open(content) as file:
+            return formats.header(file)
+    except Exception:  # decoders raise all kinds; `read` will report the file
+        return None
+
+
+def _open(content: Path | bytes) -> IO[bytes]:
+    if isinstance(content, bytes):
+        return io.BytesIO(content)
+    if content.exists() and not content.is_file():
+        raise ValueError("it is a pipe or a device, not a file")
+    return content.open("rb")

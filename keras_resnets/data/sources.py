@@ -2,7 +2,6 @@
 
 import os
 import re
-from pathlib import Path
 from typing import Any
 
 from keras_resnets.data import arrays
@@ -11,6 +10,7 @@ from keras_resnets.data.splits import SPLIT_NAMES, Data
 from keras_resnets.data.streams import read_dataset
 from keras_resnets.data.tfds import read_tfds
 from keras_resnets.errors import UsageError, check_choice
+from keras_resnets.files import as_path
 
 
 def load_data(source: Any) -> Data:
@@ -39,7 +39,7 @@ def load_data(source: Any) -> Data:
 
 
 def _from_text(source: str | os.PathLike[str]) -> Data:
-    path = Path(source).expanduser()
+    path = as_path(source)
     if path.is_dir() and source != "":
         return read_folder(path)
     if path.is_file():

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from keras_resnets.data.arrays import as_pixels, pixel_scale
+from keras_resnets.data.arrays import as_pixels, white_of
 from keras_resnets.data.images import Record
+from keras_resnets.data.pixels import Pixels, eight_bits, keeps_own_scale
 from keras_resnets.errors import UsageError
 from keras_resnets.progress import track
 
@@ -17,21 +18,21 @@ from keras_resnets.progress import track
 class Spool:
     """Images in a file that vanishes with this object."""
 
-    def __init__(self) -> None:
-        self._file = tempfile.TemporaryFile()  # noqa: SIM115
-        self._places: list[tuple[int, tuple[int, ...]]] = []
+    def __init__(self, white: int) -> None:
+        self._file, self._white = tempfile.TemporaryFile(), white  # noqa: SIM115
+        self._places: list[tuple[int, int, np.dtype, tuple[int, ...]]] = []
         self._lock = threading.Lock()
 
-    def add(self, pixels: np.ndarray) -> Record:
-        self._places.append((self._file.tell(), pixels.shape))
-        self._file.write(pixels.tobytes())
+    def add(self, values: np.ndarray) -> Record:
+        self._places.append((self._file.tell(), values.nbytes, values.dtype, values.shape))
+        self._file.write(values.tobytes())
         return Record(self, len(self._places) - 1)
 
-    def __call__(self, number: int) -> np.ndarray:
-        offset, shape = self._places[number]
+    def __call__(self, number: int) -> Pixels:
+        offset, size, dtype, shape = self._places[number]
         with self._lock:
             self._file.seek(offset)
-            return np.frombuffer(self._file.read(int(np.prod(shape))), np.uint8).reshape(shape)
+            return as_pixels(np.frombuffer(self._file.read(size), dtype).reshape(shape), self._white)
 
 
 def read_dataset(dataset: Any) -> tuple[list[Record], np.ndarray]:
@@ -40,14 +41,17 @@ def read_dataset(dataset: Any) -> tuple[list[Record], np.ndarray]:
 
     if dataset.cardinality() == tf.data.INFINITE_CARDINALITY:
         raise UsageError("The dataset never ends. Remove its repeat(): the trainer repeats it itself.")
-    scale = 1
-    if _pair(dataset.element_spec)[0].dtype != tf.uint8:
-        ranges = np.array([(image.min(), image.max()) for image, _ in _examples(dataset)] or [(0, 255)])
-        scale = pixel_scale(ranges.min(), ranges.max())
-    spool, rows = Spool(), []
+    low, high, dtype = 0, 255, np.dtype(_pair(dataset.element_spec)[0].dtype.as_numpy_dtype)
+    if dtype != np.uint8:
+        ranges = np.array([(image.min(), image.max()) for image, _ in _examples(dataset)] or [(low, high)], float)
+        low, high = ranges.min(), ranges.max()
+    white = white_of(low, high, dtype)
+    needs_bits = white == 65535 or not keeps_own_scale(low, high, white)
+    spool, rows = Spool(white), []
     for image, label in _examples(dataset):
-        pixels = as_pixels(image, scale)
-        rows.append((hashlib.sha256(pixels.tobytes()).digest(), spool.add(pixels), label))
+        pixels = as_pixels(image, white)
+        values = image if needs_bits else eight_bits(pixels)
+        rows.append((hashlib.sha256(values.tobytes()).digest(), spool.add(values), label))
     if not rows:
         raise UsageError("The dataset is empty.")
     # A dataset may shuffle itself differently each time. Sorting by content lets a run resume exactly.

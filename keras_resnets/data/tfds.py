@@ -20,7 +20,7 @@ def read_tfds(name: str) -> Data:
     builder = _prepared(name)
     image_key, label_key = _keys(builder.info)
     pairs = {}
-    for split in builder.info.splits.keys() & SPLIT_NAMES.keys():
+    for split in sorted(builder.info.splits.keys() & SPLIT_NAMES.keys()):  # workers must score them in one order
         records = _Records(builder, split, image_key)
         numbers = range(builder.info.splits[split].num_examples)
         labels = np.array([records.feature(n, label_key).int64_list.value[0] for n in track(numbers, "Indexing")])

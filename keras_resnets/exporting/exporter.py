@@ -1,9 +1,9 @@
 """`export`: fold, write, load again, compare, and only then put the result in its place."""
 
+import hashlib
 import importlib.util
-import tempfile
 import warnings
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -11,22 +11,26 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_resnets import files
+from keras_resnets import files, records
+from keras_resnets.chain import Chain
 from keras_resnets.data import Split, load_data
-from keras_resnets.data.decoding import centre_reader, decode
+from keras_resnets.data.decoding import centre_reader, each
 from keras_resnets.data.folders import image_files
 from keras_resnets.errors import UsageError
 from keras_resnets.exporting.formats import FORMATS, Format, Job, Runner
-from keras_resnets.folding import fold
+from keras_resnets.folding import dequantised, fold
+from keras_resnets.layers import overriding
 from keras_resnets.loading import load_trained
-from keras_resnets.model import ResNet, deep_recursion, overriding
-from keras_resnets.pretrained import is_ours
+from keras_resnets.model import ResNet, deep_recursion
 from keras_resnets.startup import muted
 
 CALIBRATION_IMAGES, CHECK_IMAGES = 256, 64
 # The mean difference from the original's outputs that passes, as a share of their mean size.
 FLOAT_TOLERANCE, INT8_TOLERANCE = 1e-3, 0.35
-_SAVED_MODEL = {"saved_model.pb", "fingerprint.pb", "variables", "assets"}
+_RESIZE_RULE = (
+    "Unless the image has this size, resize it, keeping the proportions and rounding down, to just cover "
+    "size / crop_fraction, and crop the centre to size. Stretch a deep image's pixel_range over 0 to 255 first."
+)
 
 
 @dataclass(frozen=True)
@@ -56,6 +60,7 @@ def export(
     *,
     weights: files.PathLike | None = None,
     int8: Any = None,
+    force: bool = False,
 ) -> Export:
     """Write a model for serving, with BN folded, the normalisation inside, and a free batch size.
 
@@ -67,33 +72,60 @@ def export(
         out: An `.onnx`, `.tflite` or `.keras` file, or a folder for a SavedModel.
         weights: Weights for a model given by name.
         int8: Quantise an ONNX or LiteRT file, calibrated on this data or folder of images.
+        force: Replace a file or a SavedModel that is not an earlier export.
     """
-    out = Path(out).expanduser()
+    out = files.as_path(out)
     kind = _format(out, int8 is not None)
+    card_path = _claim(out, force, [files.as_path(path) for path in (model, weights) if isinstance(path, str | Path)])
     model = load_trained(model, weights)
     calibration, images = (None, _patterns(model)) if int8 is None else _calibration_and_check(model, int8)
-    card = _card(model)
-    out.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".partial.", dir=out.parent) as scratch:
-        partial = Path(scratch, "model" + (out.suffix.lower() if out.suffix.lower() in FORMATS else ""))
+    card, folded = _card(model), fold(model.chain)
+    chain = folded if kind.runs_quantised_layers else dequantised(folded)
+    tolerance = FLOAT_TOLERANCE if int8 is None and chain is folded else INT8_TOLERANCE
+    with files.replacing(out, out.suffix.lower()) as partial:
         with deep_recursion(), muted(1, 2), warnings.catch_warnings(action="ignore"):
-            kind.write(Job(_stock_model(model, images), partial, card, calibration))
+            kind.write(Job(_stock_model(model, chain, images), partial, card, calibration))
             difference, agreement = _compare(model, kind.load(partial), images)
-        if not difference <= (FLOAT_TOLERANCE if int8 is None else INT8_TOLERANCE):
+        if not difference <= tolerance:
             advice = "" if int8 is None else " Calibrate on more typical images, or leave out int8."
             raise UsageError(
                 f"In {kind.runtime} the export's outputs differ from the original's by {difference:.2g} of their "
                 f"size, so it was not written.{advice}"
             )
-        if out.is_dir():
-            out.rename(Path(scratch, "replaced"))
-        partial.replace(out)
-    files.write_json(card_path := out.with_name(f"{out.name}.json"), card)
+    files.write_json(card_path, card | {"sha256": _checksum(out)})
     return Export(out, card_path, kind.runtime, len(images), difference, agreement)
 
 
+def _claim(out: Path, force: bool, inputs: list[Path]) -> Path:
+    """Gives the card's path. An earlier export is known by the checksum in its card."""
+    card = out.parent / f"{out.name}.json"
+
+    def may_go(path: Path) -> bool:
+        is_place_for_a_folder = path.is_dir() and path.name and not _suffix(path)
+        if is_place_for_a_folder and (not any(path.iterdir()) or (force and (path / "saved_model.pb").exists())):
+            return True
+        return "sha256" in (stated := files.json_object(card)) and stated["sha256"] == _checksum(path)
+
+    files.Output("export", may_go).claim(out, force, [*inputs, *(path / records.MODEL for path in inputs)])
+    return files.Output("export's card", lambda path: "resize_rule" in files.json_object(path)).claim(card, force)
+
+
+def _checksum(path: Path) -> str:
+    """Of a file, or of all that a folder holds."""
+    content = hashlib.sha256()
+    for file in filter(Path.is_file, sorted(path.rglob("*")) if path.is_dir() else [path]):
+        with file.open("rb") as stream:
+            hashlib.file_digest(stream, lambda: content)
+    return content.hexdigest()
+
+
+def _suffix(out: Path) -> str:
+    """A number, as in `served.2`, is part of a folder's name."""
+    return out.suffix.lower() if out.suffix[1:2].isalpha() else ""
+
+
 def _format(out: Path, int8: bool) -> Format:
-    suffix = out.suffix.lower() if out.suffix[1:2].isalpha() or out.suffix.lower() == ".h5" else ""
+    suffix = _suffix(out)
     if suffix not in FORMATS:
         raise UsageError(f"Cannot export to {out.suffix}. Use .onnx, .tflite, .keras, or a folder for a SavedModel.")
     kind = FORMATS[suffix]
@@ -106,18 +138,12 @@ def _format(out: Path, int8: bool) -> Format:
             f"Exporting for {kind.runtime} needs the {kind.extra} extra. In a checkout of keras-resnets, run: "
             f'pip install ".[{kind.extra}]"'
         )
-    if out.is_dir():
-        precious = bool(suffix) or not out.name or not {entry.name for entry in out.iterdir()} <= _SAVED_MODEL
-    else:
-        precious = out.exists() and (not suffix or is_ours(out))
-    if precious:
-        raise UsageError(f"{out} exists and is not an earlier export, so it is not replaced. Choose another path.")
     return kind
 
 
-def _stock_model(model: ResNet, images: np.ndarray) -> keras.Model:
+def _stock_model(model: ResNet, chain: Chain, images: np.ndarray) -> keras.Model:
     inputs = keras.Input(model.architecture.input_shape, name="images")
-    stock = keras.Model(inputs, fold(model.chain)(inputs), name=model.architecture.name)
+    stock = keras.Model(inputs, chain(inputs), name=model.architecture.name)
     stock(images[:1])  # Keras exports only a model that has been called
     return stock
 
@@ -127,8 +153,8 @@ def _card(model: ResNet) -> dict[str, Any]:
     return {
         "model": model.architecture.name,
         "input": f"images: float32 of shape (batch, height, width, {model.architecture.input_shape[2]}), {scale}",
-        "resize_rule": "Resize, keeping the proportions, to just cover size / crop_fraction. Crop the centre to size.",
-        **asdict(model.card),
+        "resize_rule": _RESIZE_RULE,
+        **{key: value for key, value in model.card.to_json().items() if key != "given"},
     }
 
 
@@ -140,24 +166,28 @@ def _patterns(model: ResNet) -> np.ndarray:
 
 def _calibration_and_check(model: ResNet, data: Any) -> tuple[np.ndarray, np.ndarray]:
     """Training images to calibrate on, and others to check on. A folder needs no classes."""
-    folder = Path(data) if isinstance(data, str | Path) and Path(data).is_dir() else None
-    if folder and not any(entry.is_dir() and not entry.name.startswith(".") for entry in folder.iterdir()):
-        found = image_files([folder])
+    folder = files.as_path(data) if isinstance(data, str | Path) else None
+    if (
+        folder
+        and folder.is_dir()
+        and not any(entry.is_dir() and not entry.name.startswith(".") for entry in folder.iterdir())
+    ):
+        found = image_files(folder)
         split = Split(found, np.zeros(len(found), int))
     else:
         split = load_data(data).split(preferred=("train", "val", "test"))
     if len(split) < 2:
         raise UsageError(f"Calibration needs at least two images, and {data} has {len(split)}.")
     sources = split.sample(CALIBRATION_IMAGES + CHECK_IMAGES).images
-    (decoded,) = decode((sources, centre_reader(model.transform, model.architecture.input_shape[2])))
-    images, checked = np.concatenate(list(decoded.batches(16))), max(1, len(sources) // 5)
+    read = centre_reader(model.transform, model.architecture.input_shape[2])
+    images, checked = np.stack(list(each(read, sources, "Reading images"))), max(1, len(sources) // 5)
     return images[checked:], images[:checked].astype(np.float32)
 
 
 def _compare(model: ResNet, runner: Runner, images: np.ndarray) -> tuple[float, float]:
     """The runtime gets one image and then larger batches, to show that the batch size is free."""
     parts = [part for part in np.split(images, range(1, len(images), 8)) if len(part)]
-    with overriding(model.chain.layers, dtype_policy="float32"):
+    with overriding(model.chain.body, dtype_policy="float32"):
         expected = np.concatenate(
             [ops.convert_to_numpy(model.chain(ops.array(part), training=False)) for part in parts]
         )

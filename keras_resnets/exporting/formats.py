@@ -26,6 +26,7 @@ class Format(NamedTuple):
     extra: str | None = None
     modules: tuple[str, ...] = ()
     has_int8: bool = False
+    runs_quantised_layers: bool = True  # those of Keras' own `quantize`
 
 
 def _signature(model: keras.Model) -> list[keras.InputSpec]:
@@ -118,7 +119,9 @@ def _load_saved_model(path: Path) -> Runner:
 # By the suffix of the path. A path without one is a folder.
 FORMATS = {
     ".onnx": Format("ONNX Runtime", _write_onnx, _load_onnx, "onnx", ("tf2onnx", "onnx", "onnxruntime"), has_int8=True),
-    ".tflite": Format("LiteRT", _write_litert, _load_litert, "litert", ("ai_edge_litert",), has_int8=True),
+    ".tflite": Format(
+        "LiteRT", _write_litert, _load_litert, "litert", ("ai_edge_litert",), has_int8=True, runs_quantised_layers=False
+    ),
     ".keras": Format(
         "Keras",
         lambda job: job.model.save(job.path),

@@ -2,7 +2,7 @@
 
 from keras_resnets.pretrained.catalogue import CATALOGUE, imagenet_classes
 from keras_resnets.pretrained.checkpoint import Checkpoint, checkpoint_of
-from keras_resnets.pretrained.sources import find_checkpoint, is_ours, load_saved
+from keras_resnets.pretrained.sources import find_checkpoint, load_saved
 
 __all__ = [
     "CATALOGUE",
@@ -10,6 +10,5 @@ __all__ = [
     "checkpoint_of",
     "find_checkpoint",
     "imagenet_classes",
-    "is_ours",
     "load_saved",
 ]

@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 
 from keras_resnets.architecture import Architecture
+from keras_resnets.changes import Changes
+from keras_resnets.data.card import Card
 from keras_resnets.errors import UsageError, some
 from keras_resnets.layers import IMAGENET_MEAN, IMAGENET_STD
-from keras_resnets.model import Card, ResNet, unseen_fields
+from keras_resnets.model import ResNet, unseen_fields
 from keras_resnets.pretrained.naming import Namer
 
 
@@ -32,6 +34,7 @@ class Checkpoint:
     card: Card | None = None
     mean: Any = IMAGENET_MEAN
     std: Any = IMAGENET_STD
+    changes: Changes = field(default_factory=dict)
 
     @property
     def classes(self) -> int | None:
@@ -46,21 +49,34 @@ class Checkpoint:
         if "input_shape" not in given and stem is not None and stem.ndim == 4:
             size = self.card.transform.size if self.card and net.include_top else net.input_shape[:2]
             net = replace(net, input_shape=(*size, stem.shape[2]))
-        return net
+        # The chance of dropping a branch is a matter of training. What the weights compute stays as it was.
+        factors = self.trained_with.get("test_factors", (1.0,) * len(net.survival))
+        is_usual = factors == net.survival or len(factors) != len(net.survival)
+        return replace(net, branch_factors=() if is_usual else factors)
+
+    def changes_for(self, net: Architecture, keep_head: bool = True) -> Changes:
+        """The changes to the source's layers, as far as this net has the same ones."""
+        same_activation = net.classifier_activation == self.options.get("classifier_activation")
+        changes = {role: change for role, change in self.changes.items() if role != "classifier"}
+        if keep_head and net.classes == self.classes and (head := self.changes.get("classifier")):
+            config = {key: value for key, value in head["config"].items() if key != "activation" or same_activation}
+            changes["classifier"] = head | {"config": config}
+        return changes
 
     def load_into(self, model: ResNet, mean: Any = None, std: Any = None, keep_head: bool = True) -> None:
         """Fill every variable from a tensor and use every tensor, apart from a head for other classes."""
         model.check_fit(self.trained_with)
         net = model.architecture
         keep_head = keep_head and net.include_top and net.classes == self.classes
-        head = {self.name("classifier", variable) for variable in ("kernel", "bias")}
+        head = self.name("classifier", "bias").removesuffix("bias")
+        given = {name for name, value in (("mean", mean), ("std", std)) if value is not None}
         variables = {
             self.name(model.role(layer), weight.name): weight
             for layer in model.layers
             for weight in (layer.weights if layer is not model.normalization else ())
         }
         variables, tensors = (
-            {name: value for name, value in named.items() if keep_head or name not in head}
+            {name: value for name, value in named.items() if keep_head or not name.startswith(head)}
             for named in (variables, self.tensors)
         )
         mean, std = (np.asarray(own if given is None else given) for own, given in ((self.mean, mean), (self.std, std)))
@@ -71,7 +87,8 @@ class Checkpoint:
         for name, variable in variables.items():
             variable.assign(tensors[name])
         if self.card:
-            model.adopt(self.card if keep_head else replace(self.card, class_names=None))
+            names = self.card.class_names if keep_head else None
+            model.adopt(replace(self.card, class_names=names, given=self.card.given | given))
 
     def _check(self, variables: dict[str, Any], tensors: dict[str, np.ndarray], net: str) -> None:
         problems = {
@@ -114,5 +131,6 @@ def checkpoint_of(model: ResNet, source: str = "The model") -> Checkpoint:
         for layer in model.layers
         for weight in (layer.weights if layer is not model.normalization else ())
     }
-    statistics = [weight / 255 for weight in model.normalization.get_weights()] if model.normalization else []
-    return Checkpoint(source, tensors, name, unseen_fields(net), net.keywords(), model.card, *statistics)
+    statistics = {w.name: w.numpy() / 255 for w in model.normalization.weights} if model.normalization else {}
+    known = (unseen_fields(net), net.keywords(), model.card)
+    return Checkpoint(source, tensors, name, *known, **statistics, changes=model.find_changes())

@@ -11,14 +11,15 @@ import safetensors.numpy
 from PIL import Image
 
 from keras_resnets.architecture import NAMED_LAYOUTS, UNITS, parse_name
+from keras_resnets.data.card import Card
+from keras_resnets.data.transform import Transform
 from keras_resnets.errors import UsageError
-from keras_resnets.model import Card
 from keras_resnets.pretrained.catalogue import imagenet_classes
 from keras_resnets.pretrained.checkpoint import Checkpoint
 from keras_resnets.pretrained.naming import dialect_of, to_keras
-from keras_resnets.transform import Transform
 
 WEIGHTS, CONFIG, PROCESSOR = "model.safetensors", "config.json", "preprocessor_config.json"
+_GIVEN = frozenset({"mean", "std"})
 _HARMLESS_ARGUMENTS = {"num_classes", "in_chans", "drop_rate", "drop_path_rate", "zero_init_last"}
 
 
@@ -63,7 +64,9 @@ def _timm(checkpoint: Checkpoint, config: dict[str, Any]) -> Checkpoint:
     # timm lists no names for its own ImageNet classes.
     is_imagenet = checkpoint.classes == settings.get("num_classes") == 1000
     names = config.get("label_names") or (imagenet_classes()[1] if is_imagenet else ())
-    card = Card(transform, tuple(map(str, names)) or None, settings.get("license"))
+    if isinstance(names, dict):  # by the output's number, with gaps
+        names = [names.get(str(number), number) for number in range(checkpoint.classes or 0)]
+    card = Card(transform, tuple(map(str, names)) or None, settings.get("license"), _GIVEN)
     return replace(checkpoint, options=parse_name(name) or {}, card=card, mean=settings["mean"], std=settings["std"])
 
 
@@ -85,7 +88,7 @@ def _transformers(checkpoint: Checkpoint, config: dict[str, Any], processor: dic
         checkpoint,
         options={"depth": sum(layout[2]) * len(UNITS[config["layer_type"]]) + 2, **stride},
         trained_with=checkpoint.trained_with | stride,
-        card=Card(transform, tuple(labels[str(number)] for number in range(len(labels))) or None),
+        card=Card(transform, tuple(labels[str(number)] for number in range(len(labels))) or None, given=_GIVEN),
         mean=mean,
         std=std,
     )

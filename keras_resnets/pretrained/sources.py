@@ -10,9 +10,11 @@ from typing import Any
 import h5py
 import keras
 
+from keras_resnets import records
 from keras_resnets.architecture import Architecture
+from keras_resnets.data.memory import Memory
 from keras_resnets.errors import UsageError
-from keras_resnets.files import PathLike
+from keras_resnets.files import PathLike, as_path, json_object
 from keras_resnets.model import ResNet, read_description
 from keras_resnets.pretrained import foreign
 from keras_resnets.pretrained.catalogue import CATALOGUE
@@ -31,7 +33,7 @@ def find_checkpoint(weights: PathLike, net: Architecture | None = None) -> Check
         return _published(weights, net)
     if str(weights).startswith("hf://"):
         return _from_hub(str(weights))
-    path = Path(weights).expanduser()
+    path = as_path(weights)
     if not path.exists():
         raise UsageError(f"{weights} does not exist. Weights are a path, hf://OWNER/REPO or: {', '.join(CATALOGUE)}.")
     if model := load_saved(path):
@@ -47,24 +49,27 @@ def find_checkpoint(weights: PathLike, net: Architecture | None = None) -> Check
 
 def load_saved(path: Path) -> ResNet | None:
     """The model in a run or search folder, a `.keras` file or a `.weights.h5` file. `None` for other paths."""
-    if (path / "model.keras").exists():
-        path = path / "model.keras"
-    elif (path / "run.json").exists() or (path / "search.json").exists():
-        raise UsageError(f"{path} has no model yet. The command that started it will finish it.")
+    folder = path.parent if path.name == records.MODEL else path
+    kind = next((kind for kind in (records.RUN, records.SEARCH) if (folder / kind.record).exists()), None)
+    record = json_object(folder / kind.record) if kind else {}
+    if kind or (folder / records.MODEL).exists():
+        path = folder / records.MODEL
+    remedy = f" The command that made the {kind.kind} writes it anew from what the folder holds." if kind else ""
+    if kind and not path.exists():
+        if record.get("status") == "finished":
+            raise UsageError(f"{path} is missing.{remedy}")
+        raise UsageError(f"{folder} has no model yet ({records.MODEL}). The command that started it will finish it.")
+    if not path.name.endswith((".keras", ".h5")):
+        return None
     try:
-        if path.suffix == ".keras":
-            return _load_keras(path)
-        return _load_weights(path) if path.name.endswith(".h5") else None
+        model = _load_keras(path) if path.suffix == ".keras" else _load_weights(path)
     except UsageError:
         raise
     except Exception as error:  # zipfile, json, h5py and Keras each raise their own
-        raise UsageError(f"{path} is damaged, or is not a model saved by keras-resnets: {error}") from error
-
-
-def is_ours(path: Path) -> bool:
-    """Whether a file is a `.keras` archive that holds one of our models."""
-    name = keras.saving.get_registered_name(ResNet)
-    return zipfile.is_zipfile(path) and path.suffix == ".keras" and name in json.dumps(_config(path))
+        raise UsageError(f"{path} is damaged, or is not a model saved by keras-resnets: {error}.{remedy}") from error
+    if model.card.memory.unrecorded is not None:
+        model.adopt(replace(model.card, memory=Memory({}, record.get("settings", {}) if model.is_trained else None)))
+    return model
 
 
 def _config(path: Path) -> dict[str, Any]:
@@ -82,7 +87,7 @@ def _load_keras(path: Path) -> ResNet:
 
 def _load_weights(path: Path) -> ResNet:
     with h5py.File(path) as file:
-        model = ResNet(*read_description(json.loads(bytes(file["vars/description"][:]))))
+        model = ResNet.from_description(json.loads(bytes(file["vars/description"][:])))
     model.load_weights(path)
     return model
 

@@ -5,11 +5,11 @@ a run folder, so starting again replays the finished trials in a moment and cont
 """
 
 import os
-import shutil
 import tempfile
+import zipfile
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -17,20 +17,21 @@ from typing import Any
 import keras
 import keras_tuner
 
-from keras_resnets import figures, files
+from keras_resnets import figures, files, records
 from keras_resnets.architecture import SHORTCUT_SETTINGS, expand
-from keras_resnets.data import load_data
+from keras_resnets.data import Data, holdout, load_data, version1
+from keras_resnets.data.memory import Memory
 from keras_resnets.errors import DivergedError, UsageError, check_choice, check_count
+from keras_resnets.loading import load_model
 from keras_resnets.model import ResNet
 from keras_resnets.progress import note
 from keras_resnets.recipes import Recipe
+from keras_resnets.records import MODEL, RUN, SEARCH
 from keras_resnets.search.results import SearchResult
 from keras_resnets.search.space import ResNetHyperModel, named_options
-from keras_resnets.training import plan, run, train
-
-SEARCH_FORMAT = 1
-RECORD, *OUTPUTS = "search.json", "trials.csv", "ranking.csv", "ranking.png", run.MODEL, "trials"
-VALIDATION_SHARE = 0.1
+from keras_resnets.training import job, plan
+from keras_resnets.training.trainer import train_in_format
+from keras_resnets.values import plain
 
 ORACLES = {
     "grid": keras_tuner.oracles.GridSearchOracle,
@@ -60,7 +61,8 @@ def search(
 ) -> SearchResult:
     """Train variants of a net and rank them on a validation split, or continue the search in `out`.
 
-    The test split is never read. Data without a validation split gives up a tenth of its training images.
+    The test split is never scored. Data without a validation split gives up a tenth of its training images, and
+    data without any splits keeps another tenth aside for `evaluate`.
     `space`, `depths`, `learning_rates` and `choices` are as for `ResNetHyperModel`, and the arguments that are
     not listed here as for `train`.
 
@@ -76,24 +78,32 @@ def search(
     check_count("max_trials", 1 if max_trials is None else max_trials)
     if os.environ.get("TF_CONFIG"):
         raise UsageError("A search uses the devices of one machine. Unset TF_CONFIG.")
-    data = load_data(data).only("train", "val")
+    whole = load_data(data)
+    data = whole.only("train", "val")
     plan.check_classes(data)
-    data = data if "val" in data.splits else data.hold_out("val", VALIDATION_SHARE)
-    base = plan.fit_to_data(None if model is None else named_options(model), data, image_size)
+    options = None if model is None else named_options(model)
+    name = expand(**plan.fit_to_data(options, data, image_size)).name
+    folder = files.as_path(out or Path("searches", f"{data.name}-{name}-{space}"))
+    stored = SEARCH.read(folder) if (folder / SEARCH.record).exists() else {}
+    version = stored.get("format", SEARCH.version)
+    splits = version1.for_search(whole) if version == 1 else holdout.for_search(whole)
+    data = splits.only("train", "val")
+    base = plan.fit_to_data(options, data, image_size)
     hypermodel = ResNetHyperModel(base, space, depths=depths, learning_rates=learning_rates, choices=choices)
-    net = expand(**base)
+    net, asked = expand(**base), job.request(recipe, epochs=epochs, batch_size=batch_size)
     # All variants get one recipe. That of a v2 net has the warm-up which Identity Mappings gives them all.
     v2 = replace(net, placement="full_preact")
-    recipe = plan.choose_recipe(recipe, v2, False, data, epochs=epochs, batch_size=batch_size)
-    folder = Path(out or Path("searches", f"{data.name}-{net.name}-{space}")).expanduser()
+    recipe = job.own_recipe(
+        stored, asked, plan.choose_recipe(recipe, v2, False, data, epochs=epochs, batch_size=batch_size)
+    )
     settings = {
-        "data": data.fingerprint(),
+        "data": version1.fingerprint(data) if version == 1 else data.fingerprint(),
         "architecture": net.to_json(),
         "space": hypermodel.searched,
         "choices": hypermodel.choices,
         "tuner": tuner,
         "seeds": seeds,
-        "recipe": asdict(recipe),
+        "recipe": recipe,
         "precision": precision,
     }
     result = SearchResult(folder, [])
@@ -107,16 +117,19 @@ def search(
                 note(f"Trial {len(result.trials) + 1}: {variant}, seed {seed}")
                 options = {"precision": precision, "seed": seed, "out": path, "strategy": strategy}
                 with suppress(DivergedError):
-                    train(data, base | values, recipe=recipe.replace(learning_rate=rate), **options)
+                    train_in_format(version, data, base | values, recipe=recipe.replace(learning_rate=rate), **options)
                 keras.backend.clear_session()
             result.trials.append({"trial": len(result.trials) + 1, "variant": variant} | _row(path))
             files.write_csv(folder / "trials.csv", result.trials)
         return median(trial["val_accuracy"] or 0.0 for trial in result.trials if trial["variant"] == variant)
 
-    with files.claim(folder / RECORD, SEARCH_FORMAT, settings, OUTPUTS):
-        files.write_json(folder / RECORD, {"format": SEARCH_FORMAT, "settings": settings})
+    with SEARCH.claim(folder) as stored:
+        if stored:
+            records.check_settings(folder, job.parsed(stored["settings"]), settings)
+        else:
+            files.write_json(folder / SEARCH.record, plain({"format": version, "asked": asked, "settings": settings}))
         _consult(tuner, max_trials or (None if tuner == "grid" else 10), hypermodel, try_variant)
-        _conclude(result)
+        _conclude(result, splits)
     return result
 
 
@@ -138,12 +151,12 @@ def _consult(
 
 
 def _is_over(path: Path) -> bool:
-    record = path / run.RECORD
-    return record.exists() and files.read_record(record, run.RUN_FORMAT)["status"] != "unfinished"
+    status = RUN.read(path)["status"] if (path / RUN.record).exists() else "unfinished"
+    return status == "diverged" or (status == "finished" and zipfile.is_zipfile(path / MODEL))
 
 
 def _row(path: Path) -> dict[str, Any]:
-    record = files.read_record(path / run.RECORD, run.RUN_FORMAT)
+    record = RUN.read(path)
     settings, results = record["settings"], record["results"]
     return {
         **{name: settings["architecture"][name] for name in ("placement", "shortcut", *SHORTCUT_SETTINGS)},
@@ -157,8 +170,8 @@ def _row(path: Path) -> dict[str, Any]:
     }
 
 
-def _conclude(result: SearchResult) -> None:
-    """Write the ranking, and copy the best run of the best variant."""
+def _conclude(result: SearchResult, data: Data) -> None:
+    """Write the ranking, and the best run of the best variant, which remembers the images that it was chosen by."""
     files.write_csv(result.folder / "ranking.csv", result.ranking)
     figures.save(result.plot(), result.folder / "ranking.png")
     ranks = {row["variant"]: row["rank"] for row in result.ranking}
@@ -166,5 +179,8 @@ def _conclude(result: SearchResult) -> None:
     if not finished:
         return note("Every trial diverged, so there is no best model. Try a lower learning rate.")
     best = min(finished, key=lambda trial: (ranks[trial["variant"]], -trial["val_accuracy"]))
-    with files.replacing(result.folder / run.MODEL) as partial:
-        shutil.copyfile(result.folder / best["folder"] / run.MODEL, partial)
+    model = load_model(result.folder / best["folder"])
+    memory = Memory().after(**data.parts(), ranked=data.split("val").digests)
+    model.adopt(replace(model.card, memory=memory))
+    with files.replacing(result.folder / MODEL) as partial:
+        model.save(partial)

@@ -12,9 +12,9 @@ from typing import NamedTuple
 import numpy as np
 
 from keras_resnets.data.decoding import THREADS, Decoded, ahead
+from keras_resnets.data.transform import Transform
 from keras_resnets.recipes import Recipe
 from keras_resnets.training.step import Arrays
-from keras_resnets.transform import Transform
 
 
 class Colours(NamedTuple):

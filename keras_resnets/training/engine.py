@@ -26,6 +26,9 @@ class Engine(Protocol):
     ) -> tuple[Tensor, Tensor]:
         """Repeat `x, y = function(x, *row)` for each row. Gives the last x and all y, which has no gradient."""
 
+    def share(self, record: dict[str, Any]) -> dict[str, Any]:
+        """The chief's record, on every worker."""
+
     def start(self, step: Step, state: Arrays) -> None:
         """Place the chief's state on every replica."""
 

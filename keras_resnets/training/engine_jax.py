@@ -1,6 +1,7 @@
 """The step on one JAX device."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import jax
 import numpy as np
@@ -26,6 +27,9 @@ class JaxEngine:
     ) -> tuple[Tensor, Tensor]:
         body = jax.checkpoint(function) if recompute else function
         return jax.lax.scan(lambda x, row: body(x, *row), x, rows)
+
+    def share(self, record: dict[str, Any]) -> dict[str, Any]:
+        return record
 
     def start(self, step: Step, state: Arrays) -> None:
         def train(state: Tensors, batch: Tensors, rate: Tensor, thaw: Tensor, head_only: bool) -> Tensors:

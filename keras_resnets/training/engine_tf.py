@@ -1,5 +1,6 @@
 """The step under any tf.distribute strategy."""
 
+import json
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -63,15 +64,29 @@ class TensorFlowEngine:
         _, x, ys = tf.while_loop(lambda i, *_: i < count, body, start, parallel_iterations=1, maximum_iterations=count)
         return x, tf.stop_gradient(ys.stack())
 
+    def share(self, record: dict[str, Any]) -> dict[str, Any]:
+        if len(self.local_replicas) == self.replicas:
+            return record
+        text = np.frombuffer(json.dumps(record).encode(), np.uint8).astype(np.int32)
+        length = int(self._first(self._copies(np.array(len(text), np.int32))))
+        return json.loads(self._first(self._copies(np.resize(text, length))).astype(np.uint8).tobytes())
+
+    def _copies(self, value: np.ndarray) -> tf.Variable:
+        """A copy of the chief's value on each replica. All workers must make theirs in one order."""
+        with self.strategy.scope():
+            return tf.Variable(
+                value,
+                trainable=False,
+                synchronization=tf.VariableSynchronization.ON_READ,
+                aggregation=tf.VariableAggregation.ONLY_FIRST_REPLICA,
+            )
+
+    def _first(self, variable: tf.Variable) -> np.ndarray:
+        return np.array(self.strategy.experimental_local_results(variable)[0])
+
     def start(self, step: Step, state: Arrays) -> None:
-        # Each replica keeps a copy and applies the same sums to it, so the copies stay equal unaided.
-        copies = {
-            "trainable": False,
-            "synchronization": tf.VariableSynchronization.ON_READ,
-            "aggregation": tf.VariableAggregation.ONLY_FIRST_REPLICA,
-        }
-        with self.strategy.scope():  # the chief broadcasts each as it is made, so all workers need one order
-            variables = self._variables = {name: tf.Variable(state[name], **copies) for name in sorted(state)}
+        # Each replica applies the same sums to its copy, so the copies stay equal unaided.
+        variables = self._variables = {name: self._copies(state[name]) for name in sorted(state)}
         strategy = self.strategy
         compiled: Any = partial(_traced, jit_compile=True) if self.xla else lambda function: function
         gradients, update, score = compiled(step.gradients), compiled(step.update), compiled(step.score)
@@ -107,7 +122,7 @@ class TensorFlowEngine:
             return self._score(self._distribute(shards)).numpy()
 
     def read(self, name: str) -> np.ndarray:
-        return np.array(self.strategy.experimental_local_results(self._variables[name])[0])
+        return self._first(self._variables[name])
 
     def write(self, name: str, value: np.ndarray) -> None:
         for copy in self.strategy.experimental_local_results(self._variables[name]):

@@ -38,7 +38,7 @@ class Loop:
         self.folder = folder
         self.steps = step.recipe.steps or step.recipe.epochs * batches.per_epoch
         self.epochs = math.ceil(self.steps / batches.per_epoch)
-        self.state = folder.load_checkpoint() or step.first_state()
+        self.state = folder.load_checkpoint(step.first_state())
         engine.start(step, self.state | step.constants())
         self.position = int(engine.read("step"))  # the chief's, on every worker
         self._signal = 0
@@ -54,13 +54,15 @@ class Loop:
             with self._catching_signals():
                 while self.position < self.steps:
                     self._epoch()
+            return {split: self.score(split) for split in self.held_out}, None
         except DivergedError as error:
             return {}, error
-        return {split: self.score(split) for split in self.held_out}, None
 
     def score(self, split: str) -> dict[str, Any]:
         batches = evaluation_batches(*self.held_out[split], self.batches.sharding)
-        return _means(sum(map(self.engine.score, batches), np.zeros(3)))
+        totals = sum(map(self.engine.score, batches), np.zeros(3))
+        self._check_finite(totals)
+        return _means(totals)
 
     @property
     def images_per_second(self) -> float | None:

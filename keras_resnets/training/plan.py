@@ -1,57 +1,21 @@
 """What a run leaves unsaid comes from its data: the model, its shape and head, the recipe and the splits."""
 
-import hashlib
-from dataclasses import asdict, dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from keras_resnets import recipes
+from keras_resnets import labels, recipes
 from keras_resnets.architecture import MAX_IMAGE_SIZE, Architecture, parse_name
 from keras_resnets.builders import build
 from keras_resnets.data import Data
 from keras_resnets.errors import UsageError, check_count, some
 from keras_resnets.loading import load_model
-from keras_resnets.model import Card, ResNet
+from keras_resnets.model import ResNet
 from keras_resnets.pretrained import CATALOGUE, checkpoint_of, find_checkpoint
 from keras_resnets.recipes import Recipe
 
 SMALL_IMAGE = 64  # up to here, the CIFAR nets and stem suit
-TEST_SHARE = 0.2
-
-
-@dataclass(frozen=True)
-class Job:
-    """All that decides the result of a run."""
-
-    model: ResNet
-    data: Data
-    recipe: Recipe
-    precision: str
-    seed: int
-    sync_bn: bool
-
-    def settings(self) -> dict[str, Any]:
-        """The same as JSON, which a folder's run must share in order to be continued."""
-        images = {name: len(split) for name, split in self.data.splits.items()}
-        return {
-            "data": {"fingerprint": self.data.fingerprint(), "images": images},
-            "architecture": self.model.architecture.to_json(),
-            "transform": asdict(self.model.transform),
-            "start": self._start() if self.model.is_trained else "random",
-            "frozen": self.model.get_config()["frozen"],
-            "recipe": asdict(self.recipe),
-            "precision": self.precision,
-            "seed": self.seed,
-            "sync_bn": self.sync_bn,
-        }
-
-    def _start(self) -> str:
-        """A digest of the trained weights, without the head, which may be fresh."""
-        chain, digest = self.model.chain, hashlib.sha256()
-        for weight in (weight for layer in chain.layers if layer is not chain.classifier for weight in layer.weights):
-            digest.update(weight.numpy().tobytes())
-        return digest.hexdigest()[:16]
 
 
 def check_classes(data: Data) -> None:
@@ -61,13 +25,6 @@ def check_classes(data: Data) -> None:
     held_out = np.concatenate([split.labels for split in data.splits.values()])
     if data.named and len(unseen := np.setdiff1d(held_out, present)):
         raise UsageError(f"These classes have no training images: {some(data.classes[label] for label in unseen)}.")
-
-
-def choose_splits(data: Data, recipe: Recipe) -> Data:
-    """Every run has images that it never trains on."""
-    if recipe.validation and "val" not in data.splits:
-        return data.hold_out("val", recipe.validation)
-    return data if len(data.splits) > 1 else data.hold_out("test", TEST_SHARE)
 
 
 def choose_recipe(
@@ -95,7 +52,8 @@ def choose_model(model: Any, weights: Any, data: Data, image_size: int | None) -
             model = next(iter(CATALOGUE[weights]))  # the smallest
         start = load_model(model, weights) if model else build(**_described(weights))
         result = _refit(start, data, image_size)
-    result.class_names = data.classes
+    if not labels.in_order_of(result, data):
+        result.class_names = data.classes
     return result
 
 
@@ -115,7 +73,7 @@ def _new_model(options: dict[str, Any] | None, data: Data, image_size: int | Non
     model = build(**fit_to_data(options, data, image_size))
     _check_head(model.architecture, data)
     if data.image_shape()[0] == model.transform.size:
-        model.adopt(Card(replace(model.transform, crop_fraction=1.0)))
+        model.adopt(replace(model.card, transform=replace(model.transform, crop_fraction=1.0)))
     return model
 
 
@@ -132,18 +90,23 @@ def _refit(model: ResNet, data: Data, image_size: int | None) -> ResNet:
         raise UsageError("train feeds pixels from 0 to 255, so it needs a model with include_preprocessing=True.")
     if not model.is_trained:
         _check_head(net, data)
+    if model.chain.classifier and model.chain.classifier.quantization_mode and labels.in_order_of(model, data):
+        raise UsageError("A quantised model cannot be trained. Train the float one, and quantise the result.")
     channels = data.image_shape()[2]
     shape = (
         *((image_size,) * 2 if image_size else net.input_shape[:2]),
         net.input_shape[2] if {channels, net.input_shape[2]} == {1, 3} else channels,
     )
-    names_matter = model.is_trained and (model.class_names or data.named)
-    same_classes = model.card.class_names == data.classes or not names_matter
-    keeps_head = net.include_top and net.classes == len(data.classes) and same_classes
+    is_blank = not (model.is_trained or model.class_names)
+    keeps_head = is_blank or bool(labels.in_order_of(model, data))
     if keeps_head and shape == net.input_shape:
         return model
-    copy = ResNet(replace(net, input_shape=shape, classes=len(data.classes), include_top=True), prefix=model.prefix)
-    checkpoint_of(model).load_into(copy, keep_head=keeps_head)
+    net, checkpoint = replace(net, input_shape=shape, classes=len(data.classes), include_top=True), checkpoint_of(model)
+    copy = ResNet(net, prefix=model.prefix, changes=checkpoint.changes_for(net, keeps_head))
+    checkpoint.load_into(copy, keep_head=keeps_head)
+    if not keeps_head:  # other classes mean other images
+        copy.adopt(replace(copy.card, transform=replace(copy.transform, pixel_range=None)))
+    copy.frozen = [role for role in model.frozen if keeps_head or role != "classifier"]
     return copy
 
 

@@ -2,6 +2,7 @@
 
 import json
 import platform
+import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -14,20 +15,16 @@ import safetensors.numpy
 
 from keras_resnets import figures, files
 from keras_resnets.errors import UsageError, check_format
-from keras_resnets.model import ResNet, overriding
+from keras_resnets.layers import overriding
+from keras_resnets.model import ResNet
+from keras_resnets.progress import note
+from keras_resnets.records import RUN
 from keras_resnets.training.step import Arrays
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-RUN_FORMAT = 1
-RECORD, CHECKPOINT, HISTORY, CURVES, MODEL = OUTPUTS = (
-    "run.json",
-    "checkpoint.safetensors",
-    "history.csv",
-    "curves.png",
-    "model.keras",
-)
+CHECKPOINT, HISTORY, CURVES, MODEL = RUN.outputs
 
 History = list[dict[str, Any]]
 
@@ -68,35 +65,45 @@ class RunFolder:
 
     @classmethod
     @contextmanager
-    def open(cls, path: Path | None, settings: dict[str, Any]) -> Iterator["RunFolder"]:
+    def open(cls, path: Path | None) -> Iterator["RunFolder"]:
         if path is None:
             yield cls(None, {})
             return
-        with files.claim(path / RECORD, RUN_FORMAT, settings, OUTPUTS) as record:
-            folder = cls(path, record)
-            if folder.is_finished and not (path / CHECKPOINT).exists():
-                raise UsageError(f"{path} holds this run, finished. Use its {MODEL}, or choose another --out.")
-            yield folder
+        with RUN.claim(path) as record:
+            yield cls(path, record)
 
     @property
     def is_finished(self) -> bool:
-        return bool(self.path and self.record.get("status") == "finished" and (self.path / MODEL).exists())
+        """Whether the run has ended, and its model is there whole."""
+        return bool(self.path and self.record.get("status") == "finished" and zipfile.is_zipfile(self.path / MODEL))
 
     def update(self, **fields: Any) -> None:
-        self.record = {"format": RUN_FORMAT} | self.record | fields
+        self.record |= json.loads(json.dumps(fields))
         if self.path:
-            files.write_json(self.path / RECORD, self.record)
+            files.write_json(self.path / RUN.record, self.record)
 
-    def load_checkpoint(self) -> Arrays:
-        if not self.path or not (path := self.path / CHECKPOINT).exists():
-            return {}
+    def load_checkpoint(self, first: Arrays) -> Arrays:
+        """The stored state, which must be like the `first`, or that one if there is none."""
+        if not self.path:
+            return first
+        path = self.path / CHECKPOINT
+        usable = f"The run is finished, so use its {MODEL}, or choose another --out."
+        if not path.exists():
+            if self.is_finished:
+                raise UsageError(f"{path} is missing. {usable}")
+            if (self.path / HISTORY).exists():
+                note(f"{path} is missing, so the run starts again.")
+            return first
         try:
             with safetensors.safe_open(path, "numpy") as file:
-                metadata, state = file.metadata(), {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-        except safetensors.SafetensorError as error:
-            raise UsageError(f"{path} is damaged ({error}). Delete it to start the run again.") from error
-        check_format(path, int(metadata["format"]), RUN_FORMAT)
-        self.history = json.loads(metadata["history"])
+                metadata, state = file.metadata(), {name: file.get_tensor(name) for name in first}
+            found, self.history = int(metadata["format"]), json.loads(metadata["history"])
+            if any(state[name].shape != first[name].shape for name in first):
+                raise ValueError("it is of another net")
+        except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
+            remedy = usable if self.is_finished else "Delete it to start the run again."
+            raise UsageError(f"{path} is damaged ({error}). {remedy}") from error
+        check_format(path, found, RUN.version)
         return state
 
     def save_checkpoint(self, state: Arrays) -> None:
@@ -104,7 +111,7 @@ class RunFolder:
         if not self.path:
             return
         with files.replacing(self.path / CHECKPOINT) as partial:
-            metadata = {"format": str(RUN_FORMAT), "history": json.dumps(self.history)}
+            metadata = {"format": str(self.record["format"]), "history": json.dumps(self.history)}
             partial.write_bytes(safetensors.numpy.save(state, metadata))
         self.save_tables(draw=False)
 
@@ -119,7 +126,7 @@ class RunFolder:
         if not self.path:
             return
         with (
-            overriding(model.chain.layers, dtype_policy="float32"),
+            overriding(model.chain.body, dtype_policy="float32"),
             files.replacing(self.path / MODEL) as partial,
         ):
             model.save(partial)

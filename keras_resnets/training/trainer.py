@@ -3,23 +3,27 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import keras
 
-from keras_resnets import files, hardware
-from keras_resnets.data import load_data
-from keras_resnets.data.decoding import centre_reader, decode, whole_reader
+from keras_resnets import files, hardware, records
+from keras_resnets.data import holdout, load_data
+from keras_resnets.data.decoding import Decoded, centre_reader, whole_reader
+from keras_resnets.data.images import read
 from keras_resnets.errors import UsageError, check_count
-from keras_resnets.evaluation import evaluate
-from keras_resnets.model import ResNet, overriding
+from keras_resnets.evaluation import score
+from keras_resnets.layers import overriding
+from keras_resnets.model import ResNet
 from keras_resnets.progress import note
 from keras_resnets.recipes import Recipe
 from keras_resnets.training import plan
 from keras_resnets.training.batches import Sharding, TrainingBatches
 from keras_resnets.training.engine import Engine, create_engine
 from keras_resnets.training.flat import FlatNet
+from keras_resnets.training.job import Job, lay_out, own_recipe, parsed, request
 from keras_resnets.training.loop import HeldOut, Loop
 from keras_resnets.training.run import Run, RunFolder, versions
 from keras_resnets.training.step import Step
@@ -69,46 +73,77 @@ def train(
         UsageError: If the folder holds a run with other settings, or is in use.
         DivergedError: If the loss stops being finite.
     """
+    return train_in_format(records.RUN.version, **locals())
+
+
+def train_in_format(
+    version: int,
+    data: Any,
+    model: Any,
+    *,
+    weights: files.PathLike | None = None,
+    recipe: Recipe | str | None = None,
+    epochs: int | None = None,
+    batch_size: int | None = None,
+    image_size: int | None = None,
+    precision: str = "auto",
+    seed: int = 0,
+    out: files.PathLike | None = None,
+    strategy: Any = None,
+    xla: bool | None = None,
+    sync_bn: bool = False,
+) -> Run:
+    """`version` is the format of a new folder. A search keeps to its own, so that its trials stay comparable."""
     check_count("seed", seed, low=0, high=2**32 - 1)
     if sync_bn and xla:
         raise UsageError("XLA cannot compile the exchange between replicas that sync_bn needs. Use one of them.")
     engine = create_engine(strategy, False if sync_bn else xla)  # workers must connect before any other op
-    policy = hardware.choose_policy(precision)
+    policy = hardware.choose_policy(precision, engine.xla)
     hardware.keep_freed_memory()
     data = load_data(data)
     plan.check_classes(data)
-    keras.utils.set_random_seed(seed)
+    keras.utils.set_random_seed(int(seed))
     model = plan.choose_model(model, weights, data, image_size)
+    asked = request(recipe, epochs=epochs, batch_size=batch_size)
     recipe = plan.choose_recipe(
         recipe, model.architecture, model.is_trained, data, epochs=epochs, batch_size=batch_size
     )
-    job = plan.Job(model, plan.choose_splits(data, recipe), recipe, precision, seed, sync_bn)
-    path = Path(out or Path("runs", f"{data.name}-{model.architecture.name}")).expanduser()
-    settings = job.settings()
-    with RunFolder.open(path if 0 in engine.local_replicas else None, settings) as folder:
+    path = files.as_path(out or Path("runs", f"{data.name}-{model.architecture.name}"))
+    with RunFolder.open(path if 0 in engine.local_replicas else None) as folder:
+        stored = engine.share(folder.record)
+        version, recipe = stored.get("format", version), own_recipe(stored, asked, recipe)
+        job = Job(model, *lay_out(model, data, recipe, version), recipe, precision, seed, sync_bn, version)
+        plan.check_classes(job.data)
+        settings = job.settings()
+        if stored:
+            records.check_settings(path, {"changes": {}} | parsed(stored["settings"]), settings)
         batches, held_out = _read(job, engine)
         with _training_mode(job, policy):
             # Synchronised BN exchanges sums between replicas, which a loop or a skipped branch cannot hold.
             net = FlatNet(model, None if sync_bn else engine.scan)
             step = Step(net, recipe, engine.replicas, scales_loss=policy == "mixed_float16")
             loop = Loop(engine, step, batches, held_out, folder)
-            if not folder.is_finished:
+            if not (was_finished := folder.is_finished):
                 note(f"Training {model.architecture.name} on {data.name} by the {recipe.name} recipe, in {policy}.")
                 folder.update(
+                    format=version,
                     status="unfinished",
                     model=model.architecture.name,
                     data=data.name,
-                    classes=data.classes,
+                    classes=job.data.classes,
                     precision=policy,
                     xla=engine.xla,
                     replicas=engine.replicas,
                     batch_size=batches.sharding.batch_size,
                     versions=versions(),
+                    asked=asked,
                     settings=settings,
                 )
             results, failure = loop.run()
         net.unpack(loop.state)
-        if folder.is_finished:
+        model.adopt(replace(model.card, memory=job.memory.after(**job.data.parts())))
+        folder.save_tables()
+        if was_finished:
             note(f"{path} holds this run, finished.")
         else:
             _conclude(job, folder, results, loop.images_per_second)
@@ -117,28 +152,31 @@ def train(
     return Run(path, model, folder.history, folder.record)
 
 
-def _read(job: plan.Job, engine: Engine) -> tuple[TrainingBatches, HeldOut]:
-    """Check and decode every split. A new model takes its normalisation from the training images."""
-    model, splits, channels = job.model, job.data.splits, job.model.architecture.input_shape[2]
-    sharding = _sharding(job.recipe.batch_size, len(splits["train"]), engine)
-    readers = dict.fromkeys(splits, centre_reader(model.transform, channels))
+def _read(job: Job, engine: Engine) -> tuple[TrainingBatches, HeldOut]:
+    """Decode every split. A new model takes its normalisation from the training images, unless it was given one."""
+    model, train, channels = job.model, job.data.split("train"), job.model.architecture.input_shape[2]
+    centre = centre_reader(model.transform, channels)
     if job.recipe.zoom:
-        readers["train"] = whole_reader(model.transform, channels, job.recipe.zoom[1])
-    images = decode(*((split.images, readers[name]) for name, split in splits.items()))
-    pairs = {name: (pixels, splits[name].labels) for name, pixels in zip(splits, images, strict=True)}
-    batches = TrainingBatches(*pairs.pop("train"), job.recipe, model.transform, sharding, job.seed)
+        images = Decoded(train.images, whole_reader(model.transform, channels, job.recipe.zoom[1]))
+    elif job.version == 1:  # which cropped an image even if it had the right size
+        images = Decoded(train.images, lambda source: model.transform.centre(read(source, channels)))
+    else:
+        images = Decoded(train.images, centre)
+    sharding = _sharding(job.recipe.batch_size, len(train), engine)
+    batches = TrainingBatches(images, train.labels, job.recipe, model.transform, sharding, job.seed)
     if not model.is_trained:
-        model.normalize_with(batches.colours.mean, batches.colours.std)
-    return batches, pairs
+        estimates = {"mean": batches.colours.mean, "std": batches.colours.std}
+        model.normalize_with(**{name: value for name, value in estimates.items() if name not in model.card.given})
+    held_out = holdout.scorable(job.data, job.memory)
+    return batches, {name: (Decoded(split.images, centre), split.labels) for name, split in held_out.items()}
 
 
-def _conclude(job: plan.Job, folder: RunFolder, results: dict[str, Any], images_per_second: float | None) -> None:
+def _conclude(job: Job, folder: RunFolder, results: dict[str, Any], images_per_second: float | None) -> None:
     """A run that diverged has no results. The record comes last, as it says that all else is there."""
     folder.save_model(job.model)
-    folder.save_tables()
-    if folder.path and (views := job.recipe.views) != "center":
-        for split, scores in results.items():
-            scores[f"{views}_accuracy"] = evaluate(job.model, job.data, split=split, views=views).accuracy
+    if folder.path and (views := job.recipe.views) != "center" and results:
+        for name, split in holdout.scorable(job.data, job.memory).items():
+            results[name][f"{views}_accuracy"] = score(job.model, split, views, "float32").accuracy
     folder.update(
         status="finished" if results else "diverged",
         images_per_second=images_per_second,
@@ -155,9 +193,9 @@ def _sharding(batch_size: int, images: int, engine: Engine) -> Sharding:
 
 
 @contextmanager
-def _training_mode(job: plan.Job, policy: str) -> Iterator[None]:
+def _training_mode(job: Job, policy: str) -> Iterator[None]:
     """The layers as the step must trace them. The model is left as it was."""
-    layers = job.model.chain.layers
+    layers = job.model.chain.body
     norms = [layer for layer in layers if isinstance(layer, keras.layers.BatchNormalization)]
     with (
         overriding(layers, dtype_policy=policy),

@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from keras_resnets.data.pixels import Deep, Range, eight_bits
 from keras_resnets.errors import UsageError, check_choice
+from keras_resnets.values import make_plain
 
 INTERPOLATIONS = {mode.name.lower(): mode for mode in Image.Resampling}
 
@@ -15,23 +17,33 @@ INTERPOLATIONS = {mode.name.lower(): mode for mode in Image.Resampling}
 class Transform:
     """The evaluation transform: resize, keeping the proportions, and take the centre.
 
+    An image that already has the right size is left as it is.
+
     Attributes:
         size: The height and width of the result.
         crop_fraction: The image is first resized so that it just covers `size / crop_fraction`.
         interpolation: A Pillow filter, which antialiases when it shrinks.
+        pixel_range: The values of a deep image that become 0 and 255. By default, its bit depth decides.
     """
 
     size: tuple[int, int]
     crop_fraction: float = 1.0
     interpolation: str = "bicubic"
+    pixel_range: Range | None = None
 
     def __post_init__(self) -> None:
+        make_plain(self)
         check_choice("interpolation", self.interpolation, INTERPOLATIONS)
         if not 0 < self.crop_fraction <= 1:
             raise UsageError(f"crop_fraction must be above 0 and at most 1, not {self.crop_fraction}.")
 
     def __call__(self, image: np.ndarray) -> np.ndarray:
-        """Transform one image of shape (height, width, channels) and type uint8."""
+        """Transform one image of shape (height, width, channels): uint8, uint16, or floats for `pixel_range`."""
+        if image.dtype == np.uint16 or (self.pixel_range and image.dtype != np.uint8):
+            image = eight_bits(Deep(image, 65535), self.pixel_range)
+        return image if image.shape[:2] == self.size else self.centre(image)
+
+    def centre(self, image: np.ndarray) -> np.ndarray:
         zoom = 1 / self.crop_fraction
         height, width = self.covering(image, zoom)
         top, left = round((height - self.size[0]) / 2), round((width - self.size[1]) / 2)
