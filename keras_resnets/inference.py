@@ -32,7 +32,7 @@ def predictor(model: ResNet, precision: str = "float32") -> Callable[[np.ndarray
 
 
 def last_activation(model: ResNet) -> Callable[[np.ndarray], np.ndarray]:
-    """From logits to probabilities, by the model's own activation. One that gives logits or their logs gets a softmax."""
+    """From logits to probabilities, by the model's own activation. One that gives logits or logs gets a softmax."""
     assert model.chain.classifier
     activation = model.chain.classifier.activation
     if activation in (None, keras.activations.linear, keras.activations.softmax, keras.activations.log_softmax):

@@ -55,7 +55,8 @@ class Folder(NamedTuple):
 
     def _without_record(self, folder: Path) -> str:
         model = f" Its {MODEL} can still be used." * (folder / MODEL).exists()
-        return f"Without that file no {self.kind} can go on there: restore it, move {folder} away, or choose another --out.{model}"
+        advice = f"restore it, move {folder} away, or choose another --out"
+        return f"Without that file no {self.kind} can go on there: {advice}.{model}"
 
 
 RUN = Folder("run", 2, (CHECKPOINT, "history.csv", "curves.png", MODEL), frozenset({"format", "settings", "status"}))

@@ -1,4 +1,4 @@
-"""From an image file to upright pixels. Pillow reads all that it can read whole, and tifffile and imagecodecs the rest."""
+"""From an image file to upright pixels. Pillow reads what it can keep whole, tifffile and imagecodecs the rest."""
 
 import threading
 from collections.abc import Iterator
