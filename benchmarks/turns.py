@@ -88,7 +88,7 @@ def ratio(a: dict[str, Any], b: dict[str, Any]) -> float:
 
 def publish(name: str, rows: list[dict[str, Any]], **details: Any) -> None:
     """Print a table, and store it in results/ for the docs, beside those of other kinds of CPU."""
-    from keras_resnets.tables import show
+    from keras_resnets._support.tables import show
 
     show(list(rows[0]), (row.values() for row in rows))
     record = {"command": " ".join(["python", *sys.argv]), "machine": _machine(), "rows": rows, **details}

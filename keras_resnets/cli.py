@@ -9,9 +9,10 @@ import typer
 from typer import Argument, Option
 
 import keras_resnets as kr
+from keras_resnets._backend import startup
+from keras_resnets._support.progress import note
+from keras_resnets._support.tables import show
 from keras_resnets.errors import DivergedError, UnreadableError, UsageError
-from keras_resnets.progress import note
-from keras_resnets.tables import show
 
 app = typer.Typer(
     help="Build, train, fine-tune, search, analyse and export the networks of the ResNet papers.",
@@ -50,7 +51,7 @@ def train(
     sync_bn: Annotated[bool, Option("--sync-bn", help="Normalise over all devices' images.")] = False,
 ) -> None:
     """Train or fine-tune a model. The same command again continues the run."""
-    run = kr.train(**locals())
+    run = _library().train(**locals())
     for split, scores in run.record["results"].items():
         print(f"{split} accuracy {scores['accuracy']:.2%} on {scores['images']:,} images")
     print(f"Saved in {run.folder}")
@@ -69,7 +70,7 @@ def evaluate(
     as_json: Json = False,
 ) -> None:
     """Score a model on labelled images that it was not trained on."""
-    result = kr.evaluate(
+    result = _library().evaluate(
         model, data, weights=weights, split=split, views=views, precision=precision, confusion=confusion, force=force
     )
     if as_json:
@@ -100,7 +101,7 @@ def predict(
     """List the likeliest classes of images."""
     options = {name: value for name, value in locals().items() if name != "as_json"}
     try:
-        results = kr.predict(**options)
+        results = _library().predict(**options)
     except UnreadableError as error:
         if not as_json:
             raise
@@ -136,7 +137,7 @@ def search(
     out: Annotated[Path | None, Option(help="The search folder.", show_default="searches/DATA-MODEL-SPACE")] = None,
 ) -> None:
     """Rank shortcuts and placements on a validation split. The same command again continues the search."""
-    result = kr.search.search(**locals())
+    result = _library().search.search(**locals())
     rows = (
         (row["rank"], row["variant"], f"{row['val_accuracy']:.2%}", row["diverged"] or None) for row in result.ranking
     )
@@ -156,7 +157,7 @@ def analyze(
     force: Force = False,
 ) -> None:
     """Delete and reorder units, trace gradients along paths, and write one HTML report."""
-    print(kr.analyze(**locals()).path)
+    print(_library().analyze(**locals()).path)
 
 
 @app.command()
@@ -168,7 +169,7 @@ def export(
     force: Force = False,
 ) -> None:
     """Write a model for serving, and check it in its own runtime."""
-    result = kr.export(**locals())
+    result = _library().export(**locals())
     print(f"Wrote {result.path} and {result.card.name}.")
     print(
         f"In {result.runtime}, its outputs on {result.images} images differ from the original's by "
@@ -193,6 +194,11 @@ def models(as_json: Json = False) -> None:
         for m in kr.models()
     )
     show(("name", ">depth", ">pixels", ">parameters", ">multiply-adds", "weights"), rows)
+
+
+def _library() -> Any:
+    startup.import_keras_quietly()
+    return kr
 
 
 def _print_json(value: Any) -> None:

@@ -5,9 +5,9 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from keras_resnets.architecture import Architecture
+from keras_resnets._support.values import make_plain
 from keras_resnets.errors import UsageError, check_choice, check_count
-from keras_resnets.values import make_plain
+from keras_resnets.nets.architecture import Architecture
 
 MAX_EPOCHS = 100_000
 

@@ -3,23 +3,38 @@ import os
 import platform
 import re
 import subprocess
+import sys
 
 import numpy as np
 import pytest
 from helpers import COMMAND, photo_folder, python
 
+import keras_resnets as kr
+from keras_resnets._backend import one_dnn
 
-def test_help_does_not_import_keras():
+
+def test_importing_changes_nothing_in_the_process_and_help_does_not_import_keras():
     code = """
-import sys
-sys.argv = ["keras-resnets", "train", "--help"]
+import os, sys, PIL.Image
+before = dict(os.environ), PIL.Image.MAX_IMAGE_PIXELS, dict(PIL.Image.OPEN)
+os.dup2 = None
+import keras_resnets as kr
 from keras_resnets.cli import app
-app(standalone_mode=False)
+app(["train", "--help"], standalone_mode=False)
+kr.load_data, kr.Transform
+assert before == (dict(os.environ), PIL.Image.MAX_IMAGE_PIXELS, PIL.Image.OPEN)
 print("keras" in sys.modules)
 """
     printed = python(code)
     assert "--epochs" in printed
     assert printed.endswith("False\n")
+
+
+def test_training_needs_none_of_tensorflows_private_modules(noise, monkeypatch):
+    monkeypatch.delattr("tensorflow.python.framework.op_callbacks")
+    monkeypatch.setitem(sys.modules, "tensorflow.python.framework.op_callbacks", None)
+    monkeypatch.setattr(one_dnn, "_callbacks", one_dnn._callbacks.__wrapped__)
+    assert kr.train(noise, "resnet8", epochs=1).record["status"] == "finished"
 
 
 def test_results_go_to_standard_output_and_tensorflow_says_nothing(digits_run):
@@ -46,7 +61,7 @@ def test_from_a_folder_to_predictions(command, tmp_path):
     (tmp_path / "photos/red").rename(tmp_path / "photos/[bold]red")
     _, printed, _ = command("train", "photos", "--model", "resnet8", "--batch-size", 4, "--epochs", 12)
     assert "test accuracy 100.00%" in printed
-    assert "[bold]red" in command("evaluate", "runs/photos-resnet8", "photos")[1]
+    assert "[bold]red" in command("evaluate", "runs/photos-resnet8", "photos", "--split", "train")[1]
     assert "[bold]red" in command("predict", "runs/photos-resnet8", "photos/blue/0.png")[1]
     rows = json.loads(command("predict", "runs/photos-resnet8/model.keras", "photos/blue", "--top", 1, "--json")[1])
     assert [row["classes"] for row in rows] == [["blue"]] * 10

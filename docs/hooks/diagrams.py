@@ -2,9 +2,9 @@
 
 from html import escape
 
-from keras_resnets.architecture import expand
-from keras_resnets.chain import layers_of
-from keras_resnets.units import build_chain
+from keras_resnets.nets.architecture import expand
+from keras_resnets.nets.assembly import build_chain
+from keras_resnets.nets.chain import layers_of
 
 LEFT, RIGHT, ROW = 42, 128, 31
 INK = 'stroke="#546e7a" fill="none"'

@@ -11,7 +11,8 @@ import typer.main
 from latex2mathml.converter import convert
 
 import keras_resnets as kr
-from keras_resnets import architecture, cli
+from keras_resnets import cli
+from keras_resnets.nets import architecture
 
 ROOT = Path(__file__).parents[2]
 FINDINGS = ROOT / "examples/findings/results"

@@ -1,16 +1,12 @@
-"""Grad-CAM (Selvaraju et al., 2017): where in an image the evidence for a class lies."""
+"""Grad-CAM heat maps as arrays."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from keras import ops
-from PIL import Image
 
-from keras_resnets.analysis.samples import batches, checked_images, checked_labels
-from keras_resnets.folding import dequantised, fold
-from keras_resnets.inference import check_classifier, frozen
-from keras_resnets.model import ResNet
+from keras_resnets.analysis.samples import checked_images, checked_labels
+from keras_resnets.inference.cam import explainer
+from keras_resnets.nets.model import ResNet
 
 
 def grad_cam(model: ResNet, images: Any, classes: Any = None) -> np.ndarray:
@@ -24,33 +20,3 @@ def grad_cam(model: ResNet, images: Any, classes: Any = None) -> np.ndarray:
             model, np.full(len(images), classes) if np.ndim(classes) == 0 else classes, len(images)
         )
     return explainer(model)(images, classes)
-
-
-def explainer(model: ResNet) -> Callable[[np.ndarray, np.ndarray | None], np.ndarray]:
-    check_classifier(model)
-    chain = dequantised(fold(model.chain))
-    assert chain.classifier
-    kernel, bias = chain.classifier.get_weights()
-    features = frozen(lambda images: chain.stages(images, training=False)[-1], chain.layers)
-
-    def explain(images: np.ndarray, classes: np.ndarray | None) -> np.ndarray:
-        maps = np.concatenate([ops.convert_to_numpy(features(batch)) for batch in batches(model, images)])
-        if classes is None:
-            classes = (maps.mean(axis=(1, 2)) @ kernel + bias).argmax(axis=1)
-        # The head averages and is then linear, so a logit's gradient is its column of the kernel at every pixel.
-        heats = np.maximum(np.einsum("nhwc,cn->nhw", maps, kernel[:, classes]), 0)
-        size = images.shape[2], images.shape[1]
-        heats = np.stack([np.asarray(Image.fromarray(heat).resize(size, Image.Resampling.BILINEAR)) for heat in heats])
-        return heats / np.maximum(heats.max(axis=(1, 2), keepdims=True), 1e-12)
-
-    return explain
-
-
-def overlay(image: np.ndarray, heat: np.ndarray) -> Image.Image:
-    """The image, shaded by its heat map, and large enough to look at."""
-    from matplotlib import colormaps
-
-    colours = image[..., :3] if image.shape[2] >= 3 else image[..., :1]
-    picture = Image.fromarray((0.55 * colours + 0.45 * 255 * colormaps["turbo"](heat)[..., :3]).astype(np.uint8))
-    scale = max(1, 224 // min(picture.size))
-    return picture.resize((picture.width * scale, picture.height * scale), Image.Resampling.BICUBIC)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from keras_resnets.errors import UsageError, check_count
-from keras_resnets.model import ResNet, require_ours
+from keras_resnets.nets.model import ResNet, require_ours
 
 
 def delete_units(model: ResNet, units: Iterable[int]) -> ResNet:

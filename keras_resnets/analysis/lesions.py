@@ -10,9 +10,9 @@ from scipy.stats import kendalltau
 
 from keras_resnets.analysis.edits import check_shortcuts
 from keras_resnets.analysis.sweep import Sweep
-from keras_resnets.chain import Path, Unit, layers_of
 from keras_resnets.errors import UsageError, check_count
-from keras_resnets.model import ResNet
+from keras_resnets.nets.chain import Steps, Unit, layers_of
+from keras_resnets.nets.model import ResNet
 
 
 def delete_each_unit(model: ResNet, images: Any, labels: Any) -> dict[str, Any]:
@@ -113,7 +113,7 @@ def _keeps_shape(step: Any) -> bool:
 
 
 def _unit_without(unit: Unit, names: set[str]) -> Unit:
-    def edit(path: Path) -> Path:
+    def edit(path: Steps) -> Steps:
         return tuple(step for step in path if getattr(step, "name", None) not in names)
 
     return unit.map(edit)

@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 from keras import ops
 
-from keras_resnets import backend
+from keras_resnets._backend import tracing
+from keras_resnets._backend.tensors import Tensor
+from keras_resnets._support.progress import track
 from keras_resnets.analysis.edits import check_shortcuts, checked_places
 from keras_resnets.analysis.samples import checked_images, checked_labels
-from keras_resnets.chain import run
 from keras_resnets.errors import UsageError, check_count
-from keras_resnets.folding import fold
-from keras_resnets.layers import Tensor
-from keras_resnets.model import ResNet
-from keras_resnets.progress import track
+from keras_resnets.nets.chain import apply
+from keras_resnets.nets.folding import fold
+from keras_resnets.nets.model import ResNet
 
 
 def path_counts(units: int) -> list[int]:
@@ -115,15 +115,15 @@ def _tracer(model: ResNet) -> Callable[[np.ndarray, np.ndarray, list[int]], np.n
 
     def gradient(images: Tensor, labels: Tensor, route: Tensor) -> Tensor:
         def loss(x: Tensor) -> tuple[Tensor, None]:
-            x = run(chain.stem, x, False)
+            x = apply(chain.stem, x, False)
             for place, unit in enumerate(chain.units):
                 h, f = unit.split(x, False)
                 x = unit.join(_passing(h, ~route[place]), None if f is None else _passing(f, route[place]), False)
-            return mean_loss(chain.logits(run(chain.tail, x, False)), labels), None
+            return mean_loss(chain.logits(apply(chain.tail, x, False)), labels), None
 
-        return backend.gradient(loss, images)[0]
+        return tracing.gradient(loss, images)[0]
 
-    compiled = backend.compiled(gradient)
+    compiled = tracing.compiled(gradient)
 
     def trace(images: np.ndarray, labels: np.ndarray, places: list[int]) -> np.ndarray:
         route = np.isin(np.arange(len(chain.units)), places)

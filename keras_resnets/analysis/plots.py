@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from keras_resnets._support.figures import panels
 from keras_resnets.analysis import paths
-from keras_resnets.figures import panels
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

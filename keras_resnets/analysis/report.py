@@ -10,16 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from keras_resnets import figures, files
+from keras_resnets._support import figures, files
+from keras_resnets._support.progress import note
 from keras_resnets.analysis import lesions, paths, plots, signals
 from keras_resnets.analysis.samples import read_sample
 from keras_resnets.data import holdout, load_data
 from keras_resnets.errors import UsageError
-from keras_resnets.inference import predictor
-from keras_resnets.labels import for_model
-from keras_resnets.loading import load_trained
-from keras_resnets.model import ResNet
-from keras_resnets.progress import note
+from keras_resnets.inference.forward import predictor
+from keras_resnets.inference.labels import for_model
+from keras_resnets.nets.model import ResNet
+from keras_resnets.zoo.loading import load_trained
 
 MAX_IMAGES, MIN_IMAGES = 1000, 16
 _TRIALS, _SWAPS, _PATH_BATCH = 5, (1, 2, 4, 6, 8, 10), 8

@@ -1,19 +1,15 @@
 """The images and labels that an analysis works on."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from keras import ops
 
 from keras_resnets.data import Split, holdout, load_data
 from keras_resnets.data.arrays import flat_labels
 from keras_resnets.data.decoding import centre_reader, each
 from keras_resnets.errors import UsageError
-from keras_resnets.inference import batch_size_for
-from keras_resnets.labels import for_model
-from keras_resnets.layers import Tensor
-from keras_resnets.model import ResNet, require_ours
+from keras_resnets.inference.labels import for_model
+from keras_resnets.nets.model import ResNet, require_ours
 
 
 def sample(model: ResNet, data: Any, count: int = 1000, split: str | None = None) -> tuple[np.ndarray, np.ndarray]:
@@ -47,8 +43,3 @@ def checked_labels(model: ResNet, labels: Any, count: int) -> np.ndarray:
     if labels.dtype.kind != "i" or labels.max() >= net.classes:
         raise UsageError(f"Labels must be the numbers of the model's outputs, from 0 to {net.classes - 1}.")
     return labels.astype(np.int32)
-
-
-def batches(model: ResNet, images: np.ndarray) -> Iterator[Tensor]:
-    size = batch_size_for(model)
-    return (ops.convert_to_tensor(images[start : start + size], "float32") for start in range(0, len(images), size))

@@ -7,14 +7,15 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_resnets import backend
+from keras_resnets._backend import tracing
+from keras_resnets._backend.tensors import Tensor
 from keras_resnets.analysis.paths import mean_loss
-from keras_resnets.analysis.samples import batches, checked_images, checked_labels
-from keras_resnets.chain import Path, run
-from keras_resnets.folding import fold
-from keras_resnets.inference import batch_size_for
-from keras_resnets.layers import Tensor, overriding
-from keras_resnets.model import ResNet
+from keras_resnets.analysis.samples import checked_images, checked_labels
+from keras_resnets.inference.forward import batch_size_for, batches
+from keras_resnets.nets.chain import Steps, apply
+from keras_resnets.nets.folding import fold
+from keras_resnets.nets.layers import overriding
+from keras_resnets.nets.model import ResNet
 
 
 def layer_responses(model: ResNet, images: Any) -> dict[str, float]:
@@ -37,7 +38,7 @@ def layer_responses(model: ResNet, images: Any) -> dict[str, float]:
 
             return call if isinstance(step, keras.layers.BatchNormalization) else step
 
-        def tap(path: Path) -> Path:
+        def tap(path: Steps) -> Steps:
             return tuple(map(watched, path))
 
         chain = model.chain
@@ -47,7 +48,7 @@ def layer_responses(model: ResNet, images: Any) -> dict[str, float]:
         return ops.stack(list(found.values()))
 
     with overriding(model.chain.body, dtype_policy="float32"):
-        measure = backend.compiled(moments)
+        measure = tracing.compiled(moments)
         sums = [
             len(batch) * ops.convert_to_numpy(measure(batch)).astype(np.float64) for batch in batches(model, images)
         ]
@@ -65,15 +66,15 @@ def unit_gradients(model: ResNet, images: Any, labels: Any) -> list[float]:
             x = inputs[0]
             for unit, nudge in zip(chain.units, nudges, strict=True):
                 x = unit(x + nudge, False)
-            return mean_loss(chain.logits(run(chain.tail, x, False)), labels), None
+            return mean_loss(chain.logits(apply(chain.tail, x, False)), labels), None
 
-        inputs = [run(chain.stem, images, False)]
+        inputs = [apply(chain.stem, images, False)]
         for unit in chain.units[:-1]:
             inputs.append(unit(inputs[-1], False))
-        gradients, _ = backend.gradient(loss, [ops.zeros_like(x) for x in inputs])
+        gradients, _ = tracing.gradient(loss, [ops.zeros_like(x) for x in inputs])
         return ops.stack([ops.sum(ops.square(gradient)) for gradient in gradients])
 
-    measure, size, total = backend.compiled(squares), batch_size_for(model), np.zeros(len(chain.units))
+    measure, size, total = tracing.compiled(squares), batch_size_for(model), np.zeros(len(chain.units))
     for number, batch in enumerate(batches(model, images)):
         part = measure(batch, ops.convert_to_tensor(labels[number * size : (number + 1) * size]))
         total += ops.convert_to_numpy(part) * (len(batch) / len(images)) ** 2

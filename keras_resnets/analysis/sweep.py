@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 from keras import ops
 
-from keras_resnets import hardware
-from keras_resnets.analysis.samples import batches, checked_images, checked_labels
-from keras_resnets.chain import Unit, layers_of, run
-from keras_resnets.folding import fold
-from keras_resnets.inference import frozen
-from keras_resnets.layers import Tensor
-from keras_resnets.model import ResNet
-from keras_resnets.progress import bar
+from keras_resnets._backend import hardware
+from keras_resnets._backend.tensors import Tensor
+from keras_resnets._support.progress import bar
+from keras_resnets.analysis.samples import checked_images, checked_labels
+from keras_resnets.inference.forward import batches, frozen
+from keras_resnets.nets.chain import Unit, apply, layers_of
+from keras_resnets.nets.folding import fold
+from keras_resnets.nets.model import ResNet
 
 
 class Sweep:
@@ -28,9 +28,9 @@ class Sweep:
         hardware.keep_freed_memory()
         chain = fold(model.chain)
         self.units = chain.units
-        self._stem = frozen(lambda x: run(chain.stem, x, False), layers_of(chain.stem))
+        self._stem = frozen(lambda x: apply(chain.stem, x, False), layers_of(chain.stem))
         head = layers_of([*chain.tail, chain.classifier])
-        self._head = frozen(lambda x: ops.argmax(chain.logits(run(chain.tail, x, False)), axis=1), head)
+        self._head = frozen(lambda x: ops.argmax(chain.logits(apply(chain.tail, x, False)), axis=1), head)
         self._compiled: dict[Unit, Callable[[Tensor], Tensor]] = {}
 
     def errors(self, cases: Sequence[Sequence[Unit]], description: str) -> tuple[float, list[float]]:

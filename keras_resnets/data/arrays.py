@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from keras_resnets.architecture import MAX_CLASSES, has_channels_first
+from keras_resnets._support.progress import note
 from keras_resnets.data.images import Source
-from keras_resnets.data.pixels import Deep, Pixels
+from keras_resnets.data.pixels import Deep, Pixels, has_channels_first
 from keras_resnets.data.splits import SPLIT_NAMES, Data, Split
 from keras_resnets.errors import UsageError, some
-from keras_resnets.progress import note
+
+MAX_CLASSES = 1_000_000
 
 
 def digits() -> Data:

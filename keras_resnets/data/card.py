@@ -4,9 +4,9 @@ import json
 from dataclasses import dataclass, field
 from typing import Any
 
+from keras_resnets._support.values import plain
 from keras_resnets.data.memory import Memory
 from keras_resnets.data.transform import Transform
-from keras_resnets.values import plain
 
 
 @dataclass(frozen=True)

@@ -11,10 +11,10 @@ from typing import TypeVar
 import numpy as np
 from PIL import UnidentifiedImageError
 
+from keras_resnets._support.progress import track
 from keras_resnets.data.images import Source, read
 from keras_resnets.data.transform import Transform
 from keras_resnets.errors import Failure, UnreadableError
-from keras_resnets.progress import track
 
 T = TypeVar("T")
 R = TypeVar("R")

@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from keras_resnets._support.progress import note
 from keras_resnets.data import version1
 from keras_resnets.data.decoding import attempts
 from keras_resnets.data.images import digest
 from keras_resnets.data.memory import Memory
 from keras_resnets.data.splits import SPLIT_NAMES, Data, Split, identify
 from keras_resnets.errors import Failure, UsageError
-from keras_resnets.progress import note
 
 HELD_OUT_SHARE = 0.2  # of data without splits, under every recipe and in a search
 RANKING_SHARE = 0.1

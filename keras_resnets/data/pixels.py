@@ -1,7 +1,7 @@
 """Images of more than 8 bits, and how they become the 0 to 255 that a model takes."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -66,3 +66,10 @@ def keeps_own_scale(low: float, high: float, white: float) -> bool:
 def _within(low: float, high: float, white: float) -> bool:
     """Resizing may have overshot a little."""
     return low >= -0.02 * white and high <= 1.02 * white
+
+
+def has_channels_first(shape: tuple[Any, ...]) -> bool:
+    """Whether an image's shape is much likelier (channels, height, width) than a strip with many bands."""
+    if len(shape) != 3 or shape[0] not in (1, 2, 3, 4):
+        return False
+    return shape[2] is None or (shape[2] > 4 and 4 < (shape[1] or shape[2]) <= 4 * shape[2])

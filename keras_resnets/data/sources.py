@@ -4,13 +4,13 @@ import os
 import re
 from typing import Any
 
+from keras_resnets._support.files import as_path
 from keras_resnets.data import arrays
 from keras_resnets.data.folders import read_folder
 from keras_resnets.data.splits import SPLIT_NAMES, Data
 from keras_resnets.data.streams import read_dataset
 from keras_resnets.data.tfds import read_tfds
 from keras_resnets.errors import UsageError, check_choice
-from keras_resnets.files import as_path
 
 
 def load_data(source: Any) -> Data:

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from keras_resnets._support.progress import track
 from keras_resnets.data.arrays import labelled
 from keras_resnets.data.images import Record
 from keras_resnets.data.splits import SPLIT_NAMES, Data
 from keras_resnets.errors import UsageError, some
-from keras_resnets.progress import track
 
 
 def read_tfds(name: str) -> Data:

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from keras_resnets._support.values import make_plain
 from keras_resnets.data.pixels import Deep, Range, eight_bits
 from keras_resnets.errors import UsageError, check_choice
-from keras_resnets.values import make_plain
 
 INTERPOLATIONS = {mode.name.lower(): mode for mode in Image.Resampling}
 

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
+from keras_resnets._support.progress import note
 from keras_resnets.data.memory import Memory
 from keras_resnets.data.pixels import Deep, eight_bits
 from keras_resnets.data.splits import Data
-from keras_resnets.progress import note
 
 
 def for_training(data: Data, validation: float) -> Data:

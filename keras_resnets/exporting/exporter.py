@@ -11,18 +11,18 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_resnets import files, records
-from keras_resnets.chain import Chain
+from keras_resnets._backend.startup import muted
+from keras_resnets._support import files, records
 from keras_resnets.data import Split, load_data
 from keras_resnets.data.decoding import centre_reader, each
 from keras_resnets.data.folders import image_files
 from keras_resnets.errors import UsageError
-from keras_resnets.exporting.formats import FORMATS, Format, Job, Runner
-from keras_resnets.folding import dequantised, fold
-from keras_resnets.layers import overriding
-from keras_resnets.loading import load_trained
-from keras_resnets.model import ResNet, deep_recursion
-from keras_resnets.startup import muted
+from keras_resnets.exporting.formats import FORMATS, Format, Order, Runner
+from keras_resnets.nets.chain import Chain
+from keras_resnets.nets.folding import dequantised, fold
+from keras_resnets.nets.layers import overriding
+from keras_resnets.nets.model import ResNet, deep_recursion
+from keras_resnets.zoo.loading import load_trained
 
 CALIBRATION_IMAGES, CHECK_IMAGES = 256, 64
 # The mean difference from the original's outputs that passes, as a share of their mean size.
@@ -84,7 +84,7 @@ def export(
     tolerance = FLOAT_TOLERANCE if int8 is None and chain is folded else INT8_TOLERANCE
     with files.replacing(out, out.suffix.lower()) as partial:
         with deep_recursion(), muted(1, 2), warnings.catch_warnings(action="ignore"):
-            kind.write(Job(_stock_model(model, chain, images), partial, card, calibration))
+            kind.write(Order(_stock_model(model, chain, images), partial, card, calibration))
             difference, agreement = _compare(model, kind.load(partial), images)
         if not difference <= tolerance:
             advice = "" if int8 is None else " Calibrate on more typical images, or leave out int8."

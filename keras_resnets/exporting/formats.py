@@ -12,7 +12,7 @@ import numpy as np
 Runner = Callable[[np.ndarray], np.ndarray]
 
 
-class Job(NamedTuple):
+class Order(NamedTuple):
     model: keras.Model  # of stock layers, with an input called "images"
     path: Path
     card: dict[str, Any]
@@ -21,7 +21,7 @@ class Job(NamedTuple):
 
 class Format(NamedTuple):
     runtime: str
-    write: Callable[[Job], None]
+    write: Callable[[Order], None]
     load: Callable[[Path], Runner]
     extra: str | None = None
     modules: tuple[str, ...] = ()
@@ -33,21 +33,23 @@ def _signature(model: keras.Model) -> list[keras.InputSpec]:
     return [keras.InputSpec("float32", model.input_shape, name="images")]
 
 
-def _write_onnx(job: Job) -> None:
+def _write_onnx(order: Order) -> None:
     import onnx
 
-    job.model.export(str(job.path), "onnx", verbose=False, input_signature=_signature(job.model), opset_version=17)
-    graph = onnx.load(job.path)
+    order.model.export(
+        str(order.path), "onnx", verbose=False, input_signature=_signature(order.model), opset_version=17
+    )
+    graph = onnx.load(order.path)
     generated = graph.graph.output[0].name
     for node in graph.graph.node:
         node.output[:] = ["outputs" if name == generated else name for name in node.output]
     graph.graph.output[0].name = "outputs"
     for value in (graph.graph.input[0], graph.graph.output[0]):
         value.type.tensor_type.shape.dim[0].dim_param = "batch"
-    onnx.helper.set_model_props(graph, {key: json.dumps(value) for key, value in job.card.items()})
-    onnx.save(graph, job.path)
-    if job.calibration is not None:
-        _quantise_onnx(job.path, job.calibration)
+    onnx.helper.set_model_props(graph, {key: json.dumps(value) for key, value in order.card.items()})
+    onnx.save(graph, order.path)
+    if order.calibration is not None:
+        _quantise_onnx(order.path, order.calibration)
 
 
 def _quantise_onnx(path: Path, images: np.ndarray) -> None:
@@ -88,14 +90,14 @@ def _load_onnx(path: Path) -> Runner:
     return lambda images: session.run(None, {"images": images})[0]
 
 
-def _write_litert(job: Job) -> None:
+def _write_litert(order: Order) -> None:
     import tensorflow as tf
 
     options: dict[str, Any] = {"target_spec": {"supported_ops": [tf.lite.OpsSet.TFLITE_BUILTINS]}}
-    if (images := job.calibration) is not None:
+    if (images := order.calibration) is not None:
         options["optimizations"] = [tf.lite.Optimize.DEFAULT]
         options["representative_dataset"] = lambda: ([image[None].astype(np.float32)] for image in images)
-    job.model.export(str(job.path), "litert", verbose=False, input_signature=_signature(job.model), **options)
+    order.model.export(str(order.path), "litert", verbose=False, input_signature=_signature(order.model), **options)
 
 
 def _load_litert(path: Path) -> Runner:
@@ -105,8 +107,8 @@ def _load_litert(path: Path) -> Runner:
     return lambda images: next(iter(runner(images=images).values()))
 
 
-def _write_saved_model(job: Job) -> None:
-    job.model.export(str(job.path), "tf_saved_model", verbose=False, input_signature=_signature(job.model))
+def _write_saved_model(order: Order) -> None:
+    order.model.export(str(order.path), "tf_saved_model", verbose=False, input_signature=_signature(order.model))
 
 
 def _load_saved_model(path: Path) -> Runner:
@@ -124,7 +126,7 @@ FORMATS = {
     ),
     ".keras": Format(
         "Keras",
-        lambda job: job.model.save(job.path),
+        lambda order: order.model.save(order.path),
         lambda path: keras.saving.load_model(path).predict_on_batch,
     ),
     "": Format("TensorFlow", _write_saved_model, _load_saved_model),

@@ -6,7 +6,7 @@ from pathlib import Path
 from statistics import median
 from typing import TYPE_CHECKING, Any
 
-from keras_resnets.figures import panels
+from keras_resnets._support.figures import panels
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

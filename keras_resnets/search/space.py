@@ -6,11 +6,11 @@ from typing import Any
 import keras
 import keras_tuner
 
-from keras_resnets.architecture import PLACEMENTS, SHORTCUT_SETTINGS, SHORTCUTS, expand, parse_name
-from keras_resnets.builders import build
 from keras_resnets.errors import UsageError, check_choice
-from keras_resnets.model import ResNet
+from keras_resnets.nets.architecture import PLACEMENTS, SHORTCUT_SETTINGS, SHORTCUTS, expand, parse_name
+from keras_resnets.nets.model import ResNet
 from keras_resnets.recipes import PAPER_CIFAR
+from keras_resnets.zoo.builders import build
 
 SPACES = {"placement": ("placement",), "shortcut": ("shortcut",), "both": ("placement", "shortcut")}
 

@@ -17,21 +17,21 @@ from typing import Any
 import keras
 import keras_tuner
 
-from keras_resnets import figures, files, records
-from keras_resnets.architecture import SHORTCUT_SETTINGS, expand
+from keras_resnets._support import figures, files, records
+from keras_resnets._support.progress import note
+from keras_resnets._support.records import MODEL, RUN, SEARCH
+from keras_resnets._support.values import plain
 from keras_resnets.data import Data, holdout, load_data, version1
 from keras_resnets.data.memory import Memory
 from keras_resnets.errors import DivergedError, UsageError, check_choice, check_count
-from keras_resnets.loading import load_model
-from keras_resnets.model import ResNet
-from keras_resnets.progress import note
+from keras_resnets.nets.architecture import SHORTCUT_SETTINGS, expand
+from keras_resnets.nets.model import ResNet
 from keras_resnets.recipes import Recipe
-from keras_resnets.records import MODEL, RUN, SEARCH
 from keras_resnets.search.results import SearchResult
 from keras_resnets.search.space import ResNetHyperModel, named_options
 from keras_resnets.training import job, plan
 from keras_resnets.training.trainer import train_in_format
-from keras_resnets.values import plain
+from keras_resnets.zoo.loading import load_model
 
 ORACLES = {
     "grid": keras_tuner.oracles.GridSearchOracle,

@@ -2,7 +2,7 @@
 
 from keras import ops
 
-from keras_resnets.layers import Tensor
+from keras_resnets._backend.tensors import Tensor
 
 
 def shift_and_flip(images: Tensor, shifts: Tensor, flips: Tensor, fill: Tensor) -> Tensor:

@@ -14,9 +14,9 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_resnets.chain import Unit, layers_of, run
-from keras_resnets.layers import Tensor
-from keras_resnets.model import ResNet
+from keras_resnets._backend.tensors import Tensor
+from keras_resnets.nets.chain import Unit, apply, layers_of
+from keras_resnets.nets.model import ResNet
 
 # A loop is traced much sooner than its units one by one, and runs a few percent slower. Up to ResNet-110 and
 # ResNet-164, whose stages have 18 units, tracing each costs only seconds.
@@ -121,10 +121,10 @@ class FlatNet:
 
         def stem() -> tuple[Tensor, Tensor]:
             factors = chain.sampler(images, training=training) if chain.sampler else None
-            return run(chain.stem, images, training), factors
+            return apply(chain.stem, images, training), factors
 
         def head() -> Tensor:
-            features = run(chain.tail, x, training)
+            features = apply(chain.tail, x, training)
             return chain.logits(ops.stop_gradient(features) if head_only else features)
 
         (x, factors), stem_averages = _call(stem, self._blocks[0], first)

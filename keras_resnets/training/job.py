@@ -4,14 +4,14 @@ import hashlib
 from dataclasses import dataclass, replace
 from typing import Any
 
-from keras_resnets import labels
-from keras_resnets.architecture import Architecture
+from keras_resnets._support.values import plain
 from keras_resnets.data import Data, holdout, version1
 from keras_resnets.data.memory import Memory
 from keras_resnets.data.transform import Transform
-from keras_resnets.model import ResNet
+from keras_resnets.inference import labels
+from keras_resnets.nets.architecture import Architecture
+from keras_resnets.nets.model import ResNet
 from keras_resnets.recipes import Recipe
-from keras_resnets.values import plain
 
 # The length of each named recipe in format 1, whose records do not say what was asked for.
 _FIRST_EPOCHS = {"fast": (30,), "finetune": (15,), "paper": (30, 90)}

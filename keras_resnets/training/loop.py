@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from keras_resnets import progress
+from keras_resnets._support import progress
 from keras_resnets.data.decoding import Decoded
 from keras_resnets.errors import DivergedError
 from keras_resnets.training.batches import TrainingBatches, evaluation_batches
-from keras_resnets.training.engine import Engine
+from keras_resnets.training.engines import Engine
 from keras_resnets.training.run import RunFolder
 from keras_resnets.training.step import Step
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from keras import ops
 
-from keras_resnets.layers import Tensor
+from keras_resnets._backend.tensors import Tensor
 
 Slots = dict[str, Tensor]
 

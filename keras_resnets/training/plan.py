@@ -5,15 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from keras_resnets import labels, recipes
-from keras_resnets.architecture import MAX_IMAGE_SIZE, Architecture, parse_name
-from keras_resnets.builders import build
+from keras_resnets import recipes
 from keras_resnets.data import Data
 from keras_resnets.errors import UsageError, check_count, some
-from keras_resnets.loading import load_model
-from keras_resnets.model import ResNet
-from keras_resnets.pretrained import CATALOGUE, checkpoint_of, find_checkpoint
+from keras_resnets.inference import labels
+from keras_resnets.nets.architecture import MAX_IMAGE_SIZE, Architecture, parse_name
+from keras_resnets.nets.model import ResNet
 from keras_resnets.recipes import Recipe
+from keras_resnets.weights.trained import trained_of
+from keras_resnets.zoo.builders import build
+from keras_resnets.zoo.catalogue import CATALOGUE, find_trained
+from keras_resnets.zoo.loading import load_model
 
 SMALL_IMAGE = 64  # up to here, the CIFAR nets and stem suit
 
@@ -78,7 +80,7 @@ def _new_model(options: dict[str, Any] | None, data: Data, image_size: int | Non
 
 
 def _described(weights: Any) -> dict[str, Any]:
-    if not (options := find_checkpoint(weights).options):
+    if not (options := find_trained(weights).options):
         raise UsageError(f"{weights} holds only tensors. Name its architecture too, as in --model resnet18.")
     return options | {"weights": weights}
 
@@ -101,9 +103,9 @@ def _refit(model: ResNet, data: Data, image_size: int | None) -> ResNet:
     keeps_head = is_blank or bool(labels.in_order_of(model, data))
     if keeps_head and shape == net.input_shape:
         return model
-    net, checkpoint = replace(net, input_shape=shape, classes=len(data.classes), include_top=True), checkpoint_of(model)
-    copy = ResNet(net, prefix=model.prefix, changes=checkpoint.changes_for(net, keeps_head))
-    checkpoint.load_into(copy, keep_head=keeps_head)
+    net, trained = replace(net, input_shape=shape, classes=len(data.classes), include_top=True), trained_of(model)
+    copy = ResNet(net, prefix=model.prefix, changes=trained.changes_for(net, keeps_head))
+    trained.load_into(copy, keep_head=keeps_head)
     if not keeps_head:  # other classes mean other images
         copy.adopt(replace(copy.card, transform=replace(copy.transform, pixel_range=None)))
     copy.frozen = [role for role in model.frozen if keeps_head or role != "classifier"]

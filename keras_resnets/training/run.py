@@ -13,12 +13,12 @@ from typing import TYPE_CHECKING, Any
 import keras
 import safetensors.numpy
 
-from keras_resnets import figures, files
+from keras_resnets._support import figures, files
+from keras_resnets._support.progress import note
+from keras_resnets._support.records import RUN
 from keras_resnets.errors import UsageError, check_format
-from keras_resnets.layers import overriding
-from keras_resnets.model import ResNet
-from keras_resnets.progress import note
-from keras_resnets.records import RUN
+from keras_resnets.nets.layers import overriding
+from keras_resnets.nets.model import ResNet
 from keras_resnets.training.step import Arrays
 
 if TYPE_CHECKING:

@@ -7,8 +7,8 @@ Only the sum crosses devices, so each of the two can be compiled by XLA.
 import numpy as np
 from keras import ops
 
-from keras_resnets import backend
-from keras_resnets.layers import Tensor
+from keras_resnets._backend import tracing
+from keras_resnets._backend.tensors import Tensor
 from keras_resnets.recipes import Recipe
 from keras_resnets.training.augment import shift_and_flip
 from keras_resnets.training.flat import FlatNet, Vectors
@@ -65,7 +65,7 @@ class Step:
             losses, totals = _losses(logits, batch["labels"], self.recipe.label_smoothing)
             return scale * ops.sum(losses * batch["shares"]), (averages, totals)
 
-        gradient, (averages, totals) = backend.gradient(objective, state["weights"])
+        gradient, (averages, totals) = tracing.gradient(objective, state["weights"])
         return {
             "gradient": gradient / scale if self.scales_loss else gradient,
             "drift": (averages - state["averages"]) / self.replicas,

@@ -9,19 +9,20 @@ from typing import Any
 
 import keras
 
-from keras_resnets import files, hardware, records
+from keras_resnets._backend import hardware
+from keras_resnets._support import files, records
+from keras_resnets._support.progress import note
 from keras_resnets.data import holdout, load_data
 from keras_resnets.data.decoding import Decoded, centre_reader, whole_reader
 from keras_resnets.data.images import read
 from keras_resnets.errors import UsageError, check_count
-from keras_resnets.evaluation import score
-from keras_resnets.layers import overriding
-from keras_resnets.model import ResNet
-from keras_resnets.progress import note
+from keras_resnets.inference.evaluation import score
+from keras_resnets.nets.layers import overriding
+from keras_resnets.nets.model import ResNet
 from keras_resnets.recipes import Recipe
 from keras_resnets.training import plan
 from keras_resnets.training.batches import Sharding, TrainingBatches
-from keras_resnets.training.engine import Engine, create_engine
+from keras_resnets.training.engines import Engine, create_engine
 from keras_resnets.training.flat import FlatNet
 from keras_resnets.training.job import Job, lay_out, own_recipe, parsed, request
 from keras_resnets.training.loop import HeldOut, Loop

@@ -1,0 +1,1 @@
+"""What knows TensorFlow, JAX, oneDNN or the hardware."""

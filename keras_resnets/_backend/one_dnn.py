@@ -1,0 +1,101 @@
+"""oneDNN's kernels in our own traced functions, on the x86 CPUs where TensorFlow leaves them off.
+
+TensorFlow uses them by default only on CPUs with VNNI or AMX, though they double the training speed on AVX2 too.
+Its own switch, `TF_ENABLE_ONEDNN_OPTS`, must be set before it is imported and holds for the whole process, where on
+AVX2 it makes a conv with variable weights on a single image a hundred times slower.
+
+So while one of our functions is traced, each op that has a twin in oneDNN gets one. The op itself is then pruned.
+"""
+
+import os
+import platform
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+import tensorflow as tf
+
+from keras_resnets._backend.tensors import Tensor
+
+_PREFIX = "_MklNative"
+_FORWARD = ("Conv2D", "FusedBatchNormV3")
+_BACKWARD = ("Conv2DBackpropInput", "Conv2DBackpropFilter", "FusedBatchNormGradV3")
+# What a conv can do to its result, as (what it does already, the next op).
+_FUSIONS = {((), "BiasAdd"), (("BiasAdd",), "AddV2"), (("BiasAdd",), "Relu"), (("BiasAdd", "Add"), "Relu")}
+
+Attribute = tf.compat.v1.AttrValue
+
+
+def for_training(op: tf.Operation) -> tf.Operation | None:
+    """The twin of a conv, a BN or one of their gradients."""
+    if op.type not in _FORWARD + _BACKWARD or (op.type == "Conv2D" and op.inputs[0].shape[0] == 1):
+        return None
+    return _twin(op, op.type, op.inputs)
+
+
+def for_inference(op: tf.Operation) -> tf.Operation | None:
+    """One op for a conv with constant weights and the bias, sum or ReLU that follows it."""
+    for place, tensor in enumerate(op.inputs):
+        conv = tensor.op
+        if conv.type not in ("Conv2D", _PREFIX + "FusedConv2D"):
+            continue
+        done = () if conv.type == "Conv2D" else tuple(name.decode() for name in conv.get_attr("fused_ops"))
+        others = [other for number, other in enumerate(op.inputs) if number != place]
+        broadcasts = op.type == "AddV2" and others[0].shape.rank != 4
+        if (done, op.type) in _FUSIONS and not broadcasts:
+            inputs = [*conv.inputs, *others]
+            fusion = {
+                "fused_ops": Attribute(list={"s": [name.encode() for name in (*done, op.type.removesuffix("V2"))]}),
+                "num_args": Attribute(i=len(inputs) - 2),
+                "TArgs": Attribute(list={"type": [tf.float32.as_datatype_enum] * (len(inputs) - 2)}),
+                "num_host_args": Attribute(i=0),
+                "is_filter_const": Attribute(b=True),
+            }
+            return _twin(conv, "FusedConv2D", inputs, **fusion)
+    return None
+
+
+@contextmanager
+def swapping(rule: Callable[[tf.Operation], tf.Operation | None]) -> Iterator[None]:
+    """Replace the float32 ops that are traced meanwhile by a rule, if this machine gains from it."""
+
+    def swap(kind: str, inputs: Any, attrs: Any, outputs: Any, op_name: Any = None, graph: Any = None) -> Any:
+        if not (graph and outputs and outputs[0].dtype == tf.float32 and (twin := rule(outputs[0].op))):
+            return None
+        for output, original in zip(twin.outputs, outputs, strict=True):
+            output.set_shape(original.shape)
+        return twin.outputs
+
+    if not (op_callbacks := _callbacks()):
+        yield
+        return
+    op_callbacks.add_op_callback(swap)
+    try:
+        yield
+    finally:
+        op_callbacks.remove_op_callback(swap)
+
+
+@cache
+def _callbacks() -> Any:
+    """TensorFlow's op callbacks, if this CPU has the kernels and neither it nor the user has decided on them."""
+    decided = "TF_ENABLE_ONEDNN_OPTS" in os.environ or tf.config.get_visible_devices("GPU")
+    if decided or platform.machine() not in ("x86_64", "AMD64"):
+        return None
+    try:
+        from tensorflow.python.framework import op_callbacks, op_def_registry, ops
+        from tensorflow.python.util import _pywrap_util_port
+
+        if _pywrap_util_port.IsMklEnabled() or op_def_registry.get(_PREFIX + "Conv2D") is None:
+            return None
+        for name in _FORWARD:
+            tf.RegisterGradient(_PREFIX + name)(ops._gradient_registry.lookup(name))
+    except (ImportError, AttributeError):  # these are private. Without them, all is only slower.
+        return None
+    return op_callbacks
+
+
+def _twin(op: tf.Operation, kind: str, inputs: Sequence[Tensor], **changes: Any) -> tf.Operation:
+    attributes = {**op.node_def.attr, "_kernel": Attribute(s=b"MklNameChangeOp"), **changes}
+    return op.graph._create_op_internal(_PREFIX + kind, list(inputs), attrs=attributes, name=f"{kind}_one_dnn")

@@ -1,0 +1,5 @@
+"""A tensor of whichever backend Keras uses."""
+
+from typing import Any
+
+Tensor = Any

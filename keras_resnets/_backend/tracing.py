@@ -1,0 +1,52 @@
+"""Compiling and differentiating a function of tensors, on whichever backend Keras uses."""
+
+from collections.abc import Callable
+from typing import Any
+
+import keras
+
+from keras_resnets._backend.tensors import Tensor
+from keras_resnets.errors import UsageError
+
+
+def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The function, traced once for all batch sizes if the backend can. It may only read variables."""
+    if keras.backend.backend() == "tensorflow":
+        import tensorflow as tf
+
+        traces: dict[Any, Any] = {}
+
+        def call(images: Tensor, *others: Tensor) -> Any:
+            key = tuple(images.shape[1:]), images.dtype
+            if key not in traces and traces:  # all further sizes share one trace, as each holds the weights anew
+                key = (None, None, images.shape[-1]), images.dtype
+            if key not in traces:
+                specs = [tf.TensorSpec((None, *key[0]), images.dtype)]
+                specs += [tf.TensorSpec((None, *other.shape[1:]), other.dtype) for other in others]
+                traces[key] = tf.function(function, autograph=False).get_concrete_function(*specs)
+            return traces[key](images, *others)
+
+        return call
+    if keras.backend.backend() == "jax":
+        import jax
+
+        return jax.jit(function)
+    import torch
+
+    return torch.no_grad()(function)
+
+
+def gradient(function: Callable[[Tensor], tuple[Tensor, Any]], x: Tensor) -> tuple[Tensor, Any]:
+    """The gradient of a function's first result with respect to x, and its second result."""
+    if keras.backend.backend() == "tensorflow":
+        import tensorflow as tf
+
+        with tf.GradientTape(watch_accessed_variables=False) as tape:
+            tape.watch(x)
+            value, rest = function(x)
+        return tape.gradient(value, x, unconnected_gradients="zero"), rest
+    if keras.backend.backend() == "jax":
+        import jax
+
+        return jax.grad(function, has_aux=True)(x)
+    raise UsageError("Gradients need KERAS_BACKEND=tensorflow or jax.")

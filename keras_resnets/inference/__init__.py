@@ -1,0 +1,1 @@
+"""Using a trained model: its fast forward pass, `evaluate` and `predict`."""

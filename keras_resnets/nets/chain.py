@@ -1,0 +1,165 @@
+"""A network as a chain of stem, units and head, each of which can be called on any tensor.
+
+Called on a Keras input, a chain lays out the flat graph. Called on real tensors, it lets the trainer loop
+over units and lets an analysis delete or move them, with no graph surgery.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+
+import keras
+from keras import ops
+
+from keras_resnets._backend.tensors import Tensor
+from keras_resnets.nets.layers import UnitSampler, overriding
+
+Steps = tuple[Callable[..., Tensor], ...]
+"""Layers, and functions of `keras.ops`, to be applied in turn."""
+
+_TRAINING_AWARE = (keras.layers.BatchNormalization, keras.layers.Dropout, UnitSampler)
+
+
+def apply(steps: Steps, x: Tensor, training: bool | None = None) -> Tensor:
+    for step in steps:
+        tell = training is not None and isinstance(step, _TRAINING_AWARE)
+        x = step(x, training=training) if tell else step(x)
+    return x
+
+
+def layers_of(steps: Iterable[object]) -> list[keras.Layer]:
+    return [step for step in steps if isinstance(step, keras.Layer)]
+
+
+@dataclass(frozen=True, eq=False)
+class Unit:
+    """`after(shortcut(x) + branch(x))`. A plain unit has no shortcut, and a deleted one no branch."""
+
+    name: str
+    number: int  # counts from 0 through the net as it was built
+    stage: int
+    keeps_shape: bool
+    shared: Steps  # what comes before the two paths part
+    branch: Steps | None
+    shortcut: Steps | None
+    add: keras.Layer
+    after: Steps
+    gate: Steps = ()
+    gates_branch: bool = False
+
+    def __call__(self, x: Tensor, training: bool | None = None, factor: Tensor = None, skip: bool = False) -> Tensor:
+        return self.join(*self.split(x, training, factor, skip), training)
+
+    def split(
+        self, x: Tensor, training: bool | None = None, factor: Tensor = None, skip: bool = False
+    ) -> tuple[Tensor, Tensor]:
+        """The two terms of the sum. The branch is multiplied by `factor`, or with `skip` not run if that is 0."""
+        x = apply(self.shared, x, training)
+        h = None if self.shortcut is None else apply(self.shortcut, x, training)
+        if self.branch is None:
+            f = None
+        elif factor is None:
+            f = apply(self.branch, x, training)
+        elif skip:
+            f = _run_if(factor > 0, self.branch, x, like=h) * factor
+        else:
+            f = apply(self.branch, x, training) * factor
+        if self.gate:
+            g = apply(self.gate, x, training)
+            h = (1 - g) * h
+            f = g * f if self.gates_branch and f is not None else f
+        return h, f
+
+    def join(self, h: Tensor, f: Tensor, training: bool | None = None) -> Tensor:
+        total = h if f is None else f if h is None else self.add([h, f])
+        return apply(self.after, total, training)
+
+    @property
+    def layers(self) -> list[keras.Layer]:
+        paths = (self.shared, self.branch, self.shortcut, self.gate, (self.add,), self.after)
+        return layers_of(step for steps in paths for step in steps or ())
+
+    @property
+    def is_regular(self) -> bool:
+        """Whether it is like the others of its stage: it neither changes the shape nor activates both paths."""
+        return self.keeps_shape and not self.shared
+
+    def map(self, edit: Callable[[Steps], Steps]) -> "Unit":
+        shared, gate, after = edit(self.shared), edit(self.gate), edit(self.after)
+        branch, shortcut = self.branch and edit(self.branch), self.shortcut and edit(self.shortcut)
+        return replace(self, shared=shared, branch=branch, shortcut=shortcut, gate=gate, after=after)
+
+
+def _run_if(condition: Tensor, steps: Steps, x: Tensor, like: Tensor) -> Tensor:
+    """Train a steps or give zeros, doing only the work of one. A `cond` may not assign, so BN's averages leave it."""
+    layers = layers_of(steps)
+    values = [(weight, ops.convert_to_tensor(weight)) for layer in layers for weight in layer.trainable_weights]
+    averages = [(w, ops.convert_to_tensor(w)) for layer in layers for w in layer.non_trainable_weights]
+
+    def taken() -> tuple[Tensor, list[Tensor]]:
+        with keras.StatelessScope(values + averages) as scope:
+            y = apply(steps, x, training=True)
+        return y, [scope.get_current_value(variable) for variable, _ in averages]
+
+    y, updated = ops.cond(condition, taken, lambda: (ops.zeros_like(like), [value for _, value in averages]))
+    for (variable, _), value in zip(averages, updated, strict=True):
+        variable.assign(value)
+    return y
+
+
+@dataclass(frozen=True, eq=False)
+class Chain:
+    """The layers of one network, in the order in which they run."""
+
+    stem: Steps
+    units: tuple[Unit, ...]
+    tail: Steps  # the activation that follows the last pre-activation unit
+    pool: Steps
+    classifier: keras.layers.Dense | None
+    sampler: UnitSampler | None = None
+
+    def __call__(self, images: Tensor, training: bool | None = None, skip: bool = False) -> Tensor:
+        return self.head(self.stages(images, training, skip)[-1])
+
+    def stages(self, images: Tensor, training: bool | None = None, skip: bool = False) -> list[Tensor]:
+        """The output of each stage. The last has passed through the tail."""
+        factors = apply((self.sampler,), images, training) if self.sampler else None
+        x, outputs = apply(self.stem, images, training), {}
+        for unit in self.units:
+            x = outputs[unit.stage] = unit(x, training, None if factors is None else factors[unit.number], skip)
+        return [*list(outputs.values())[:-1], apply(self.tail, x, training)]
+
+    def head(self, features: Tensor) -> Tensor:
+        x = apply(self.pool, features)
+        return self.classifier(x) if self.classifier else x
+
+    def logits(self, features: Tensor) -> Tensor:
+        """The head without its activation."""
+        assert self.classifier
+        with overriding([self.classifier], activation=None):
+            return self.head(features)
+
+    @property
+    def body(self) -> list[keras.Layer]:
+        """The layers that follow a dtype policy: all but the classifier."""
+        return [layer for layer in self.layers if layer is not self.classifier]
+
+    @property
+    def layers(self) -> list[keras.Layer]:
+        units = [layer for unit in self.units for layer in unit.layers]
+        return layers_of([self.sampler, *self.stem, *units, *self.tail, *self.pool, self.classifier])
+
+    def replacing(self, swap: Callable[[keras.Layer], keras.Layer]) -> "Chain":
+        """The chain with each layer replaced by what a function gives for it."""
+
+        def edit(steps: Steps) -> Steps:
+            return tuple(swap(step) if isinstance(step, keras.Layer) else step for step in steps)
+
+        units = tuple(replace(unit.map(edit), add=swap(unit.add)) for unit in self.units)
+        classifier, sampler = (layer and swap(layer) for layer in (self.classifier, self.sampler))
+        return Chain(edit(self.stem), units, edit(self.tail), edit(self.pool), classifier, sampler)
+
+    def edited(self, order: Sequence[int], deleted: Sequence[int]) -> "Chain":
+        """The same layers with the units in another order, or without some branches. Both go by `Unit.number`."""
+        by_number = {unit.number: unit for unit in self.units}
+        units = [by_number[number] for number in order] or self.units
+        return replace(self, units=tuple(replace(u, branch=None) if u.number in deleted else u for u in units))

@@ -1,0 +1,58 @@
+"""What the trainer needs from a backend: devices that hold a state and run the step on it."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+import keras
+import numpy as np
+
+from keras_resnets._backend.tensors import Tensor
+from keras_resnets.errors import UsageError
+from keras_resnets.training.step import Arrays, Step
+
+
+class Engine(Protocol):
+    replicas: int
+    local_replicas: Sequence[int]  # those that this process feeds
+    accelerated: bool
+    xla: bool
+
+    def scan(
+        self,
+        function: Callable[..., tuple[Tensor, Tensor]],
+        x: Tensor,
+        rows: Sequence[Tensor],
+        recompute: bool,
+    ) -> tuple[Tensor, Tensor]:
+        """Repeat `x, y = function(x, *row)` for each row. Gives the last x and all y, which has no gradient."""
+
+    def share(self, record: dict[str, Any]) -> dict[str, Any]:
+        """The chief's record, on every worker."""
+
+    def start(self, step: Step, state: Arrays) -> None:
+        """Place the chief's state on every replica."""
+
+    def train(self, shards: Sequence[Arrays], rate: float, thaw: float) -> None:
+        """Take one step, with a shard of the batch for each local replica. See `Recipe.thaw`."""
+
+    def score(self, shards: Sequence[Arrays]) -> np.ndarray:
+        """The totals of one batch over all replicas."""
+
+    def read(self, name: str) -> np.ndarray: ...
+
+    def write(self, name: str, value: np.ndarray) -> None: ...
+
+
+def create_engine(strategy: Any, xla: bool | None) -> Engine:
+    backend = keras.backend.backend()
+    if backend == "tensorflow":
+        from keras_resnets.training.engines.tensorflow import TensorFlowEngine
+
+        return TensorFlowEngine(strategy, xla)
+    if backend != "jax":
+        raise UsageError(f"train needs KERAS_BACKEND=tensorflow or jax. With {backend}, use the model's own fit.")
+    if strategy is not None:
+        raise UsageError("A tf.distribute strategy needs KERAS_BACKEND=tensorflow.")
+    from keras_resnets.training.engines.jax import JaxEngine
+
+    return JaxEngine()

@@ -1,0 +1,150 @@
+"""The step under any tf.distribute strategy."""
+
+import json
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from keras_resnets._backend import one_dnn
+from keras_resnets._backend.tensors import Tensor
+from keras_resnets.training.step import Arrays, Step, Tensors
+
+
+@cache
+def default_strategy() -> tf.distribute.Strategy:
+    """All workers if `TF_CONFIG` names some, and otherwise all local GPUs."""
+    if os.environ.get("TF_CONFIG"):
+        return tf.distribute.MultiWorkerMirroredStrategy()
+    if len(tf.config.list_logical_devices("GPU")) > 1:
+        return tf.distribute.MirroredStrategy()
+    return tf.distribute.get_strategy()
+
+
+class TensorFlowEngine:
+    def __init__(self, strategy: tf.distribute.Strategy | None, xla: bool | None) -> None:
+        self.strategy = strategy or (
+            tf.distribute.get_strategy() if tf.distribute.has_strategy() else default_strategy()
+        )
+        # Each MirroredStrategy numbers its collectives from this base. Left alone, the next one that the caller
+        # makes would reuse this one's numbers for other shapes, which breaks collectives for the whole process.
+        tf.distribute.MirroredStrategy._collective_key_base += 100
+        self.replicas: int = self.strategy.num_replicas_in_sync
+        numbers = self.strategy.experimental_distribute_values_from_function(lambda c: c.replica_id_in_sync_group)
+        self.local_replicas: Sequence[int] = [int(n) for n in self.strategy.experimental_local_results(numbers)]
+        self.accelerated = bool(tf.config.list_logical_devices("GPU"))
+        # On a CPU, oneDNN's kernels are faster than XLA's.
+        self.xla = self.accelerated if xla is None else xla
+
+    def scan(
+        self,
+        function: Callable[..., tuple[Tensor, Tensor]],
+        x: Tensor,
+        rows: Sequence[Tensor],
+        recompute: bool,
+    ) -> tuple[Tensor, Tensor]:
+        count = rows[0].shape[0]
+        # Only the weights need a gradient. Read from a TensorArray, a row's gradient is a row and not a matrix.
+        weights = tf.TensorArray(rows[0].dtype, count).unstack(rows[0])
+
+        def body(i: Tensor, x: Tensor, ys: tf.TensorArray) -> tuple[Tensor, Tensor, tf.TensorArray]:
+            others = [tf.stop_gradient(matrix)[i] for matrix in rows[1:]]
+
+            def unit(x: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+                return function(x, weights, *others)
+
+            x, y = (tf.recompute_grad(unit) if recompute else unit)(x, weights.read(i))
+            return i + 1, x, ys.write(i, tf.stop_gradient(y))
+
+        start = (0, x, tf.TensorArray(tf.float32, count))
+        _, x, ys = tf.while_loop(lambda i, *_: i < count, body, start, parallel_iterations=1, maximum_iterations=count)
+        return x, tf.stop_gradient(ys.stack())
+
+    def share(self, record: dict[str, Any]) -> dict[str, Any]:
+        if len(self.local_replicas) == self.replicas:
+            return record
+        text = np.frombuffer(json.dumps(record).encode(), np.uint8).astype(np.int32)
+        length = int(self._first(self._copies(np.array(len(text), np.int32))))
+        return json.loads(self._first(self._copies(np.resize(text, length))).astype(np.uint8).tobytes())
+
+    def _copies(self, value: np.ndarray) -> tf.Variable:
+        """A copy of the chief's value on each replica. All workers must make theirs in one order."""
+        with self.strategy.scope():
+            return tf.Variable(
+                value,
+                trainable=False,
+                synchronization=tf.VariableSynchronization.ON_READ,
+                aggregation=tf.VariableAggregation.ONLY_FIRST_REPLICA,
+            )
+
+    def _first(self, variable: tf.Variable) -> np.ndarray:
+        return np.array(self.strategy.experimental_local_results(variable)[0])
+
+    def start(self, step: Step, state: Arrays) -> None:
+        # Each replica applies the same sums to its copy, so the copies stay equal unaided.
+        variables = self._variables = {name: self._copies(state[name]) for name in sorted(state)}
+        strategy = self.strategy
+        compiled: Any = partial(_traced, jit_compile=True) if self.xla else lambda function: function
+        gradients, update, score = compiled(step.gradients), compiled(step.update), compiled(step.score)
+
+        def values() -> Tensors:
+            return {name: tf.convert_to_tensor(variable) for name, variable in variables.items()}
+
+        def train_replica(batch: Tensors, rate: Tensor, thaw: Tensor, head_only: bool) -> None:
+            state = values()
+            # An input that is passed through has no device, and the all-reduce needs one.
+            shares = tf.nest.map_structure(tf.identity, gradients(state, batch, head_only))
+            summed = tf.distribute.get_replica_context().all_reduce("SUM", shares)
+            for name, value in update(state, summed, rate, thaw).items():
+                variables[name].assign(value)
+
+        def train_all(batch: Tensors, rate: Tensor, thaw: Tensor, head_only: bool) -> None:
+            strategy.run(train_replica, (batch, rate, thaw, head_only))
+
+        def score_all(batch: Tensors) -> Tensor:
+            return strategy.reduce("SUM", strategy.run(lambda shard: score(values(), shard), (batch,)), axis=None)
+
+        swapping = one_dnn.swapping(one_dnn.for_training)
+        self._train, self._score = (_traced(f if self.xla else swapping(f)) for f in (train_all, score_all))
+
+    def train(self, shards: Sequence[Arrays], rate: float, thaw: float) -> None:
+        with _explaining_failures():
+            self._train(
+                self._distribute(shards), tf.constant(rate, tf.float32), tf.constant(thaw, tf.float32), thaw == 0
+            )
+
+    def score(self, shards: Sequence[Arrays]) -> np.ndarray:
+        with _explaining_failures():
+            return self._score(self._distribute(shards)).numpy()
+
+    def read(self, name: str) -> np.ndarray:
+        return self._first(self._variables[name])
+
+    def write(self, name: str, value: np.ndarray) -> None:
+        for copy in self.strategy.experimental_local_results(self._variables[name]):
+            copy.assign(value)
+
+    def _distribute(self, shards: Sequence[Arrays]) -> Any:
+        by_replica = dict(zip(self.local_replicas, shards, strict=True))
+        return self.strategy.experimental_distribute_values_from_function(
+            lambda context: {k: tf.constant(v) for k, v in by_replica[context.replica_id_in_sync_group].items()}
+        )
+
+
+def _traced(function: Callable[..., Any], **options: Any) -> Any:
+    """As a partial, so that TensorFlow does not take the traces of many runs for one function's, and warn."""
+    return tf.function(partial(function), autograph=False, **options)
+
+
+@contextmanager
+def _explaining_failures() -> Iterator[None]:
+    try:
+        yield
+    except tf.errors.ResourceExhaustedError as error:
+        raise MemoryError("The device ran out of memory. Use a smaller batch or image size.") from error
+    except (tf.errors.UnavailableError, tf.errors.AbortedError) as error:
+        raise ConnectionError("Another worker has stopped. Start all workers again to continue the run.") from error

@@ -1,0 +1,137 @@
+"""From what a caller gives as `weights` to a `Trained`."""
+
+import json
+import re
+import zipfile
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import h5py
+import keras
+
+from keras_resnets._support import records
+from keras_resnets._support.files import PathLike, as_path, json_object
+from keras_resnets.data.memory import Memory
+from keras_resnets.errors import UsageError
+from keras_resnets.nets.model import ResNet, read_description
+from keras_resnets.weights import foreign
+from keras_resnets.weights.trained import Trained, trained_of
+
+PICKLES = (".pt", ".pth", ".th", ".bin", ".ckpt", ".pkl", ".tar")
+CONVERSION = (
+    "python -c \"import sys, torch, safetensors.torch as st; d = torch.load(sys.argv[1], 'cpu', weights_only=True); "
+    "st.save_file({k: v.contiguous() for k, v in d.get('state_dict', d).items()}, sys.argv[2])\" "
+)
+
+
+def read_trained(weights: PathLike) -> Trained:
+    if str(weights).startswith("hf://"):
+        return _from_hub(str(weights))
+    path = as_path(weights)
+    if not path.exists():
+        raise UsageError(f"{weights} does not exist. Weights are a path, hf://OWNER/REPO, imagenet or cifar10.")
+    if model := load_saved(path):
+        return trained_of(model, str(path))
+    if path.name == foreign.WEIGHTS and path.with_name(foreign.CONFIG).exists():
+        path = path.parent
+    if path.is_dir():
+        return _from_folder(path, str(path))
+    if path.suffix.lower() in PICKLES:
+        raise _pickle_error(path)
+    return foreign.read_state_dict(path)
+
+
+def load_saved(path: Path) -> ResNet | None:
+    """The model in a run or search folder, a `.keras` file or a `.weights.h5` file. `None` for other paths."""
+    folder = path.parent if path.name == records.MODEL else path
+    kind = next((kind for kind in (records.RUN, records.SEARCH) if (folder / kind.record).exists()), None)
+    record = json_object(folder / kind.record) if kind else {}
+    if kind or (folder / records.MODEL).exists():
+        path = folder / records.MODEL
+    remedy = f" The command that made the {kind.kind} writes it anew from what the folder holds." if kind else ""
+    if kind and not path.exists():
+        if record.get("status") == "finished":
+            raise UsageError(f"{path} is missing.{remedy}")
+        raise UsageError(f"{folder} has no model yet ({records.MODEL}). The command that started it will finish it.")
+    if not path.name.endswith((".keras", ".h5")):
+        return None
+    try:
+        model = _load_keras(path) if path.suffix == ".keras" else _load_weights(path)
+    except UsageError:
+        raise
+    except Exception as error:  # zipfile, json, h5py and Keras each raise their own
+        raise UsageError(f"{path} is damaged, or is not a model saved by keras-resnets: {error}.{remedy}") from error
+    if model.card.memory.unrecorded is not None:
+        model.adopt(replace(model.card, memory=Memory({}, record.get("settings", {}) if model.is_trained else None)))
+    return model
+
+
+def _config(path: Path) -> dict[str, Any]:
+    with zipfile.ZipFile(path) as archive:
+        return json.loads(archive.read("config.json"))
+
+
+def _load_keras(path: Path) -> ResNet:
+    config = _config(path)
+    if config.get("registered_name") != keras.saving.get_registered_name(ResNet):
+        raise UsageError(f"{path} is an ordinary Keras model, such as an export. Open it with keras.saving.load_model.")
+    read_description(config["config"])  # Keras would bury the message for a newer format
+    return keras.saving.load_model(path, compile=False)
+
+
+def _load_weights(path: Path) -> ResNet:
+    with h5py.File(path) as file:
+        model = ResNet.from_description(json.loads(bytes(file["vars/description"][:])))
+    model.load_weights(path)
+    return model
+
+
+def _from_hub(source: str) -> Trained:
+    """Downloads once. Afterwards the hub's cache serves the files, with or without a network."""
+    from huggingface_hub import errors, hf_hub_download
+
+    repository, _, revision = source.removeprefix("hf://").partition("@")
+
+    def fetch(name: str, required: bool = True) -> Path | None:
+        try:
+            return Path(hf_hub_download(repository, name, revision=revision or None))
+        except errors.EntryNotFoundError as error:
+            if not required:
+                return None
+            if name == foreign.WEIGHTS and isinstance(error, errors.RemoteEntryNotFoundError):
+                raise _pickle_error(f"{source} has no {name}. A pytorch_model.bin") from error
+            raise
+
+    try:
+        config = fetch(foreign.CONFIG)
+        assert config
+        fetch(foreign.WEIGHTS)
+        fetch("README.md", required=False)
+        if "model_type" in config.read_text("utf-8"):
+            fetch(foreign.PROCESSOR, required=False)
+    except UsageError:
+        raise
+    except Exception as error:  # the hub's and its HTTP client's
+        raise UsageError(
+            f"Could not download {source}. Check the name and the network, or pass a folder with its files. "
+            f"The hub said: {error}"
+        ) from error
+    return _from_folder(config.parent, source)
+
+
+def _from_folder(folder: Path, source: str) -> Trained:
+    if not all((folder / name).exists() for name in (foreign.WEIGHTS, foreign.CONFIG)):
+        if (folder / "pytorch_model.bin").exists():
+            raise _pickle_error(folder / "pytorch_model.bin")
+        raise UsageError(f"{folder} holds no model: neither model.keras, nor {foreign.WEIGHTS} with {foreign.CONFIG}.")
+    trained, readme = foreign.read_repository(folder, source), folder / "README.md"
+    stated = readme.exists() and re.search(r"^license: *(\S+)", readme.read_text("utf-8", "replace"), re.MULTILINE)
+    return trained.licensed(stated[1]) if stated else trained
+
+
+def _pickle_error(what: object) -> UsageError:
+    return UsageError(
+        f"{what} is a pickle, which can run code, so it is never opened. Convert it with PyTorch:\n"
+        f"  {CONVERSION}PICKLE {foreign.WEIGHTS}"
+    )

@@ -1,0 +1,1 @@
+"""From a name, a depth or a file to a model."""

@@ -1,0 +1,200 @@
+import json
+import os
+import socket
+import subprocess
+import sys
+from contextlib import contextmanager
+
+import numpy as np
+import pytest
+import safetensors.numpy
+import tensorflow as tf
+from helpers import assert_same_weights, python, rows_in, scramble, wait_for
+
+import keras_resnets as kr
+from keras_resnets.training import flat, step
+from keras_resnets.training.engines import tensorflow as engine_tf
+
+FROZEN = kr.Recipe(epochs=2, batch_size=16, learning_rate=1e-3, shift=1, freeze_bn=True)
+WORKER = """
+import sys, keras_resnets as kr
+recipe = kr.Recipe(epochs=int(sys.argv[2]), batch_size=16, learning_rate=1e-3, shift=1, freeze_bn=True)
+run = kr.train("data.npz", "start.keras", recipe=recipe, precision="float32", out=sys.argv[1])
+run.model.save(sys.argv[1] + ".keras")
+"""
+
+
+@pytest.fixture
+def stored(noise):
+    np.savez("data.npz", x_train=noise[0][0], y_train=noise[0][1], x_test=noise[1][0], y_test=noise[1][1])
+    scramble(kr.ResNetV1(8, input_shape=(8, 8, 3), classes=3)).save("start.keras")
+    return "data.npz", "start.keras"
+
+
+def two_replicas():
+    return tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
+
+
+@contextmanager
+def workers(epochs):
+    """Two real processes on loopback, each with a folder of its own."""
+    with socket.create_server(("127.0.0.1", 0)) as a, socket.create_server(("127.0.0.1", 0)) as b:
+        cluster = {"worker": [f"127.0.0.1:{server.getsockname()[1]}" for server in (a, b)]}
+    configs = [json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}}) for index in range(2)]
+    processes = [
+        subprocess.Popen(
+            [sys.executable, "-c", WORKER, f"worker{i}", str(epochs)], env=os.environ | {"TF_CONFIG": config}
+        )
+        for i, config in enumerate(configs)
+    ]
+    try:
+        yield processes
+    finally:
+        for process in processes:
+            process.kill()
+            process.wait()
+
+
+def test_two_replicas_under_xla_agree_with_one(stored, monkeypatch):
+    one = kr.train(*stored, recipe=FROZEN, precision="float32", out="one")
+    inside_xla, gradients = [], step.Step.gradients
+
+    def spy(*arguments):
+        inside_xla.append(tf.__internal__.get_enclosing_xla_context() is not None)
+        return gradients(*arguments)
+
+    monkeypatch.setattr(step.Step, "gradients", spy)
+    two = kr.train(*stored, recipe=FROZEN, precision="float32", out="two", strategy=two_replicas(), xla=True)
+    assert set(inside_xla) == {True}
+    assert (two.record["xla"], two.record["replicas"]) == (True, 2)
+    assert_same_weights(one.model, two.model)
+    # 13 test images fill neither a batch nor the replicas evenly.
+    assert two.record["results"]["test"] == pytest.approx(one.record["results"]["test"], rel=1e-4)
+    assert two.record["results"]["test"]["images"] == 13
+
+
+def test_synchronised_bn_makes_two_replicas_equal_one(stored):
+    recipe = FROZEN.replace(freeze_bn=False, epochs=1)
+    one = kr.train(*stored, recipe=recipe, precision="float32", out="one")
+    two = kr.train(*stored, recipe=recipe, precision="float32", out="two", strategy=two_replicas(), sync_bn=True)
+    assert_same_weights(one.model, two.model, 5e-5)
+
+
+def test_bn_averages_are_the_mean_over_the_replicas(stored):
+    recipe = FROZEN.replace(freeze_bn=False, steps=1)
+    runs = (
+        kr.train(*stored, recipe=recipe, precision="float32", out=str(i), strategy=s)
+        for i, s in enumerate((None, two_replicas()))
+    )
+    np.testing.assert_allclose(*(run.model.get_layer("stem_bn").moving_mean for run in runs), atol=1e-6)
+
+
+@pytest.mark.parametrize(("precision", "xla"), [("float16", True), ("bfloat16", False)])
+def test_half_precision_follows_float32(stored, precision, xla, monkeypatch):
+    """Each step sees all the images, so a run that skips its first steps is a shorter run."""
+    recipe = kr.Recipe(steps=8, batch_size=48, learning_rate=1e-4, momentum=0, drops=(), flip=False)
+    monkeypatch.setattr(step, "_FIRST_LOSS_SCALE", 2.0**20)
+    half = kr.train(*stored, recipe=recipe, precision=precision, strategy=two_replicas(), xla=xla, out="half")
+    assert half.record["precision"] == f"mixed_{precision}"
+    overflows = 20 - int(np.log2(safetensors.numpy.load_file("half/checkpoint.safetensors")["loss_scale"][0]))
+    assert (overflows > 0) == (precision == "float16")
+    full = kr.train(*stored, recipe=recipe.replace(steps=8 - overflows), precision="float32", strategy=two_replicas())
+    start, found, expected = (
+        np.concatenate([weight.numpy().ravel() for weight in model.trainable_weights])
+        for model in (kr.load_model("start.keras"), half.model, full.model)
+    )
+    assert np.linalg.norm(found - expected) < 0.2 * np.linalg.norm(expected - start)
+
+
+@pytest.mark.slow
+def test_the_deep_path_runs_on_replicas_under_xla(noise, monkeypatch):
+    options = {"recipe": FROZEN.replace(steps=1, freeze_bn=False, learning_rate=0.1), "precision": "float32"}
+    ordinary = kr.train(noise, "resnetv2_20", out="ordinary", strategy=two_replicas(), **options)
+    monkeypatch.setattr(flat, "LOOP_FROM_UNITS", 2)
+    monkeypatch.setattr(flat, "RECOMPUTE_FROM_DEPTH", 10)
+    deep = kr.train(noise, "resnetv2_20", out="deep", strategy=two_replicas(), xla=True, **options)
+    assert_same_weights(deep.model, ordinary.model)
+
+
+def test_a_batch_must_divide_among_the_replicas(stored):
+    with pytest.raises(kr.UsageError, match="multiple of the 2 replicas"):
+        kr.train(*stored, batch_size=15, strategy=two_replicas())
+
+
+def test_several_gpus_are_mirrored_by_default(monkeypatch):
+    monkeypatch.setattr(tf.config, "list_logical_devices", lambda kind: ["one", "two"])
+    monkeypatch.setattr(tf.distribute, "MirroredStrategy", lambda: "mirrored")
+    assert engine_tf.default_strategy.__wrapped__() == "mirrored"
+
+
+def test_two_workers_agree_with_one_replica_and_only_the_chief_writes(stored, tmp_path):
+    with workers(epochs=2) as processes:
+        assert [process.wait(240) for process in processes] == [0, 0]
+    one = kr.train(*stored, recipe=FROZEN, precision="float32", out="one")
+    for name in ("worker0", "worker1.keras"):
+        assert_same_weights(kr.load_model(name), one.model)
+    record = json.loads((tmp_path / "worker0/run.json").read_text())
+    assert (record["replicas"], record["results"]["test"]["images"]) == (2, 13)
+    assert not (tmp_path / "worker1").exists()
+
+
+def test_two_workers_continue_after_one_is_killed(stored, tmp_path):
+    history = tmp_path / "worker0/history.csv"
+    with workers(epochs=60) as processes:
+        wait_for(lambda: rows_in(history) >= 2, processes[1])
+        processes[1].kill()
+        assert processes[0].wait(240) != 0
+    assert rows_in(history) < 60
+    with workers(epochs=60) as processes:
+        assert [process.wait(240) for process in processes] == [0, 0]
+    assert rows_in(history) == 60
+    assert_same_weights(kr.load_model("worker0"), kr.load_model("worker1.keras"), 0)
+
+
+WITHOUT_TENSORFLOW = "import sys; sys.modules['tensorflow'] = None\n"
+ON_JAX = """
+import signal, keras_resnets as kr
+from keras_resnets.training import flat
+from keras_resnets.training import loop
+flat.LOOP_FROM_UNITS, flat.RECOMPUTE_FROM_DEPTH = 1, 1
+recipe = kr.Recipe(epochs=2, batch_size=16, learning_rate=1e-3, shift=1, freeze_bn=True)
+close = loop.Loop._close_epoch
+loop.Loop._close_epoch = lambda *arguments: (close(*arguments), signal.raise_signal(signal.SIGINT))
+try:
+    kr.train("data.npz", "start.keras", recipe=recipe, out="jax")
+except KeyboardInterrupt:
+    loop.Loop._close_epoch = close
+    kr.train("data.npz", "start.keras", recipe=recipe, out="jax")
+    print(kr.evaluate("jax", "data.npz").loss)
+kr.train("data.npz", {"depth": 20, "active_units": 4, "shortcut": "dropout"}, epochs=1)
+"""
+
+
+def test_jax_trains_resumes_and_evaluates_without_tensorflow(stored):
+    loss = float(python(WITHOUT_TENSORFLOW + ON_JAX, KERAS_BACKEND="jax"))
+    run = kr.train(*stored, recipe=FROZEN, precision="float32", out="one")
+    assert_same_weights(kr.load_model("jax"), run.model)
+    assert loss == pytest.approx(run.record["results"]["test"]["loss"], rel=1e-4)
+
+
+@pytest.mark.needs("torch")
+def test_torch_builds_loads_predicts_and_fits():
+    model = scramble(
+        kr.ResNetV2(8, stem="imagenet", shortcut="shortcut_gate", stochastic_depth=0.3, input_shape=(21, 24, 3))
+    )
+    model.save("model.keras")
+    np.save("images.npy", images := np.random.default_rng(0).integers(256, size=(2, 21, 24, 3), dtype=np.uint8))
+    code = """
+import numpy as np, keras_resnets as kr
+model = kr.load_model("model.keras")
+print([model.predict(np.load("images.npy"), verbose=0).max(axis=1).tolist(),
+       [row["probabilities"][0] for row in kr.predict(model, np.load("images.npy"))]])
+model.compile("sgd", "sparse_categorical_crossentropy")
+model.fit(np.load("images.npy"), np.arange(2), epochs=4, verbose=0)
+"""
+    found = json.loads(python(WITHOUT_TENSORFLOW + code, KERAS_BACKEND="torch"))
+    expected = [
+        model.predict(images, verbose=0).max(axis=1),
+        [row["probabilities"][0] for row in kr.predict(model, images)],
+    ]
+    np.testing.assert_allclose(found, expected, 1e-3)
