@@ -86,5 +86,6 @@ def __dir__() -> list[str]:
 
 # So that keras.saving.load_model knows our models.
 startup.register_with_keras(
-    f"{__name__}.nets.model", ("ResNet", "BatchNormalization", "Conv2D", "Normalize", "UnitSampler")
+    f"{__name__}.nets.model",
+    ("ResNet", "BatchNormalization", "Conv2D", "StandardizedConv2D", "Normalize", "UnitSampler"),
 )

@@ -21,7 +21,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
-_MODEL = "A name (resnet20, resnetv2_110, plain56), a .keras file, a run folder or hf://OWNER/REPO."
+_MODEL = "A name (resnet20, resnetv2_110, resnet50d), a .keras file, a run folder or hf://OWNER/REPO."
 Model = Annotated[str, Argument(help=_MODEL)]
 Data = Annotated[str, Argument(help="digits, a TFDS name, a folder of class folders, or an .npz file.")]
 Weights = Annotated[str | None, Option(help="For a model's name: imagenet, cifar10, hf://OWNER/REPO or a file.")]
@@ -63,14 +63,14 @@ def evaluate(
     data: Data,
     weights: Weights = None,
     split: Annotated[str | None, Option(help="train, val or test.", show_default="the last that exists")] = None,
-    views: Annotated[str, Option(help="center, ten_crop or multi_scale.")] = "center",
+    views: Annotated[str, Option(help="center, test_size, ten_crop or multi_scale.")] = "center",
     precision: Precision = "float32",
     confusion: Annotated[Path | None, Option(help="Draw the confusion matrix into this picture.")] = None,
     force: Force = False,
     as_json: Json = False,
 ) -> None:
     """Score a model on labelled images that it was not trained on."""
-    result = _library().evaluate(
+    result = _library(model).evaluate(
         model, data, weights=weights, split=split, views=views, precision=precision, confusion=confusion, force=force
     )
     if as_json:
@@ -101,7 +101,7 @@ def predict(
     """List the likeliest classes of images."""
     options = {name: value for name, value in locals().items() if name != "as_json"}
     try:
-        results = _library().predict(**options)
+        results = _library(model).predict(**options)
     except UnreadableError as error:
         if not as_json:
             raise
@@ -123,7 +123,7 @@ def predict(
 def search(
     data: Data,
     model: Annotated[str | None, Option(help="The name of the net to vary.", show_default="one that suits")] = None,
-    space: Annotated[str, Option(help="placement, shortcut or both.")] = "both",
+    space: Annotated[str, Option(help="placement, shortcut, both, or keywords such as attention,norm.")] = "both",
     depths: Annotated[list[int] | None, Option("--depth", help="A depth to try. Repeat for more.")] = None,
     learning_rates: Annotated[list[float] | None, Option("--rate", help="A rate to try. Repeat for more.")] = None,
     tuner: Annotated[str, Option(help="grid, random or bayesian.")] = "grid",
@@ -196,8 +196,10 @@ def models(as_json: Json = False) -> None:
     show(("name", ">depth", ">pixels", ">parameters", ">multiply-adds", "weights"), rows)
 
 
-def _library() -> Any:
-    startup.import_keras_quietly()
+def _library(model: str = "") -> Any:
+    """The package, with Keras imported quietly unless the model is an export, which does without."""
+    if not model.lower().endswith((".onnx", ".tflite")):
+        startup.import_keras_quietly()
     return kr
 
 

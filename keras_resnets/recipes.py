@@ -3,11 +3,11 @@
 import dataclasses
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from keras_resnets._support.values import make_plain
 from keras_resnets.errors import UsageError, check_choice, check_count
-from keras_resnets.nets.architecture import Architecture
+from keras_resnets.nets.architecture import Architecture, Shape
 
 MAX_EPOCHS = 100_000
 
@@ -163,29 +163,42 @@ FINETUNE = Recipe(
 """For pretrained weights: first the head, then the backbone, at rates that fall towards the stem."""
 
 
-def _paper(net: Architecture) -> Recipe:
-    if net.stem == "imagenet":
+class Outline(NamedTuple):
+    """What a recipe needs to know of a model that has no `Architecture`."""
+
+    input_shape: Shape
+    stem: str
+    placement: str = "full_preact"
+    shortcut: str = "identity"
+    depth: int = 0
+
+
+Needs = Architecture | Outline
+
+
+def _paper(net: Needs) -> Recipe:
+    if net.stem != "cifar":
         return PAPER_IMAGENET
     # The first paper warms up from 110 layers on. The second, which has all other variants, always does.
     in_first_paper = net.placement == "original" and net.shortcut in ("identity", "none")
     return PAPER_CIFAR.replace(warmup_steps=0 if in_first_paper and net.depth < 110 else 400)
 
 
-def _fast(net: Architecture) -> Recipe:
+def _fast(net: Needs) -> Recipe:
     height, width, channels = (side or 32 for side in net.input_shape)
     # Grey images are mostly digits, letters or scans, whose mirror image means something else.
     recipe = FAST.replace(flip=channels != 1, shift=min(height, width) // 16)
-    return recipe.replace(shift=0, zoom=(1.0, 1.5)) if net.stem == "imagenet" else recipe
+    return recipe.replace(shift=0, zoom=(1.0, 1.5)) if net.stem != "cifar" else recipe
 
 
-def _finetune(net: Architecture) -> Recipe:
+def _finetune(net: Needs) -> Recipe:
     return FINETUNE.replace(flip=net.input_shape[2] != 1)
 
 
 RECIPES = {"fast": _fast, "paper": _paper, "finetune": _finetune}
 
 
-def get(name: str, net: Architecture) -> Recipe:
+def get(name: str, net: Needs) -> Recipe:
     """The form of the `"fast"`, `"paper"` or `"finetune"` recipe that suits a net."""
     check_choice("recipe", name, RECIPES)
     return RECIPES[name](net)

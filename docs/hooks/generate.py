@@ -13,6 +13,7 @@ from latex2mathml.converter import convert
 import keras_resnets as kr
 from keras_resnets import cli
 from keras_resnets.nets import architecture
+from keras_resnets.nets.names import REFUSED
 
 ROOT = Path(__file__).parents[2]
 FINDINGS = ROOT / "examples/findings/results"
@@ -65,12 +66,17 @@ def zoo(weights):
 
 
 def _weights(model):
-    accuracy = f"{model['accuracy']:.2f} ({model['measured_by']})"
+    accuracy = model["accuracy"] and f"{model['accuracy']:.2f} ({model['measured_by']})"
     return {
-        "weights": f"`{model['source'].removeprefix('hf://')}`",
+        "weights": f"`{model['source'].removeprefix('hf://')}`"
+        + (f" at `{model['revision'][:7]}`" if model["revision"] else ""),
         "top-1 (by)": accuracy,
         "licence": model["licence"],
     }
+
+
+def refused():
+    return table([{"name": f"`{name}`", "why not": f"{why[0].upper()}{why[1:]}."} for name, why in REFUSED.items()])
 
 
 def recipes():
@@ -99,7 +105,7 @@ def commands():
 
 
 def units(option):
-    values = {"placement": architecture.PLACEMENTS, "shortcut": architecture.SHORTCUTS}[option]
+    values = architecture.CHOICES[option]
     return '<div class="diagrams">' + "".join(diagrams.unit(option, value) for value in values) + "</div>"
 
 
@@ -112,7 +118,9 @@ def analysis(name):
     return picture.getvalue()
 
 
-GENERATORS = {function.__name__: function for function in (benchmark, scaling, finding, zoo, recipes, commands, units)}
+GENERATORS = {
+    function.__name__: function for function in (benchmark, scaling, finding, zoo, refused, recipes, commands, units)
+}
 FIGURES = ("single_deletions", "random_deletions", "swaps", "path_gradients", "layer_responses")
 
 

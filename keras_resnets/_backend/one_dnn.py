@@ -78,6 +78,16 @@ def swapping(rule: Callable[[tf.Operation], tf.Operation | None]) -> Iterator[No
 
 
 @cache
+def is_on() -> bool:
+    """Whether TensorFlow itself uses oneDNN in this process."""
+    try:
+        from tensorflow.python.util._pywrap_util_port import IsMklEnabled
+    except ImportError:
+        return False
+    return IsMklEnabled()
+
+
+@cache
 def _callbacks() -> Any:
     """TensorFlow's op callbacks, if this CPU has the kernels and neither it nor the user has decided on them."""
     decided = "TF_ENABLE_ONEDNN_OPTS" in os.environ or tf.config.get_visible_devices("GPU")
@@ -85,9 +95,8 @@ def _callbacks() -> Any:
         return None
     try:
         from tensorflow.python.framework import op_callbacks, op_def_registry, ops
-        from tensorflow.python.util import _pywrap_util_port
 
-        if _pywrap_util_port.IsMklEnabled() or op_def_registry.get(_PREFIX + "Conv2D") is None:
+        if is_on() or op_def_registry.get(_PREFIX + "Conv2D") is None:
             return None
         for name in _FORWARD:
             tf.RegisterGradient(_PREFIX + name)(ops._gradient_registry.lookup(name))

@@ -1,7 +1,6 @@
 """The lesion experiments of Veit, Wilber and Belongie: what a trained net loses when parts go or move."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from typing import Any
 
 import keras
@@ -104,12 +103,16 @@ def swappable(units: Sequence[Unit]) -> list[tuple[int, int]]:
 
 
 def _without(units: Sequence[Unit], deletions: Iterable[list[int]]) -> list[list[Unit]]:
-    bare = [replace(unit, branch=None) for unit in units]
+    bare = [unit.without_branch() for unit in units]
     return [[bare[place] if place in places else unit for place, unit in enumerate(units)] for places in deletions]
 
 
 def _keeps_shape(step: Any) -> bool:
-    return isinstance(step, keras.layers.Conv2D) and step.strides == (1, 1) and step.kernel.shape[2] == step.filters
+    return (
+        isinstance(step, keras.layers.Conv2D)
+        and step.strides == (1, 1)
+        and step.kernel.shape[2] * step.groups == step.filters
+    )
 
 
 def _unit_without(unit: Unit, names: set[str]) -> Unit:

@@ -13,7 +13,7 @@ from keras_resnets._support.progress import track
 from keras_resnets.analysis.edits import check_shortcuts, checked_places
 from keras_resnets.analysis.samples import checked_images, checked_labels
 from keras_resnets.errors import UsageError, check_count
-from keras_resnets.nets.chain import apply
+from keras_resnets.nets.chain import Unit
 from keras_resnets.nets.folding import fold
 from keras_resnets.nets.model import ResNet
 
@@ -114,12 +114,12 @@ def _tracer(model: ResNet) -> Callable[[np.ndarray, np.ndarray, list[int]], np.n
     chain = fold(model.chain)
 
     def gradient(images: Tensor, labels: Tensor, route: Tensor) -> Tensor:
+        def visit(unit: Unit, x: Tensor, factors: Tensor) -> Tensor:
+            (h, f), is_taken = unit.split(x, False), route[chain.units.index(unit)]
+            return unit.join(_passing(h, ~is_taken), None if f is None else _passing(f, is_taken), False)
+
         def loss(x: Tensor) -> tuple[Tensor, None]:
-            x = apply(chain.stem, x, False)
-            for place, unit in enumerate(chain.units):
-                h, f = unit.split(x, False)
-                x = unit.join(_passing(h, ~route[place]), None if f is None else _passing(f, route[place]), False)
-            return mean_loss(chain.logits(apply(chain.tail, x, False)), labels), None
+            return mean_loss(chain.logits(chain.stages(x, False, visit)[-1]), labels), None
 
         return tracing.gradient(loss, images)[0]
 

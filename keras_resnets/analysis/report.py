@@ -13,12 +13,11 @@ import numpy as np
 from keras_resnets._support import figures, files
 from keras_resnets._support.progress import note
 from keras_resnets.analysis import lesions, paths, plots, signals
-from keras_resnets.analysis.samples import read_sample
-from keras_resnets.data import holdout, load_data
+from keras_resnets.analysis.samples import read_sample, unseen
+from keras_resnets.data import load_data
 from keras_resnets.errors import UsageError
 from keras_resnets.inference.forward import predictor
-from keras_resnets.inference.labels import for_model
-from keras_resnets.nets.model import ResNet
+from keras_resnets.nets.model import ResNet, require_ours
 from keras_resnets.zoo.loading import load_trained
 
 MAX_IMAGES, MIN_IMAGES = 1000, 16
@@ -62,21 +61,21 @@ def analyze(
     if not budget > 0:
         raise UsageError(f"budget must be a positive number of seconds, not {budget}.")
     started = time.monotonic()
-    model, data = load_trained(model, weights), load_data(data)
+    model, data = require_ours(load_trained(model, weights).model), load_data(data)
     name = model.architecture.name
     nets = {name: model}
     if contrast is not None:
-        other = load_trained(contrast)
+        other = require_ours(load_trained(contrast).model)
         nets[f"{other.architecture.name} (contrast)"] = other
     folder = files.as_path(out or Path("reports", f"{data.name}-{name}"))
     page_path, numbers_path = _PAGE.claim(folder / "report.html", force), _NUMBERS.claim(folder / "report.json", force)
-    unseen = {label: for_model(net, data, holdout.for_scoring(data, net.card.memory)) for label, net in nets.items()}
+    splits = {label: unseen(net, data) for label, net in nets.items()}
     folder.mkdir(parents=True, exist_ok=True)
-    count, path_samples = _afford(model, read_sample(model, unseen[name], 64)[0], budget / len(nets))
+    count, path_samples = _afford(model, read_sample(model, splits[name], 64)[0], budget / len(nets))
     numbers: dict[str, Any] = {"model": name, "data": data.name, "budget": budget, "seed": seed}
     numbers |= {"single_deletions": {}, "layer_responses": {}, "unit_gradients": {}}
     for label, net in nets.items():
-        images, labels = read_sample(net, unseen[label], count)
+        images, labels = read_sample(net, splits[label], count)
         note(f"Analysing {label} on {len(images):,} images.")
         is_plain = net.architecture.shortcut == "none"
         delete_each = lesions.delete_each_layer if is_plain else lesions.delete_each_unit

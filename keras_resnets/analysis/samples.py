@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from keras_resnets.data import Split, holdout, load_data
+from keras_resnets.data import Data, Split, holdout, load_data
 from keras_resnets.data.arrays import flat_labels
 from keras_resnets.data.decoding import centre_reader, each
 from keras_resnets.errors import UsageError
@@ -17,8 +17,12 @@ def sample(model: ResNet, data: Any, count: int = 1000, split: str | None = None
 
     `split` is as for `evaluate`: by default, images that the model was not trained on.
     """
-    data = load_data(data)
-    return read_sample(model, for_model(model, data, holdout.for_scoring(data, model.card.memory, split)), count)
+    return read_sample(model, unseen(model, load_data(data), split), count)
+
+
+def unseen(model: ResNet, data: Data, split: str | None = None) -> Split:
+    card = require_ours(model).card
+    return for_model(card, model.architecture.classes, data, holdout.for_scoring(data, card.memory, split))
 
 
 def read_sample(model: ResNet, split: Split, count: int) -> tuple[np.ndarray, np.ndarray]:

@@ -3,7 +3,6 @@
 from dataclasses import replace
 from typing import Any
 
-import keras
 import numpy as np
 from keras import ops
 
@@ -11,10 +10,11 @@ from keras_resnets._backend import tracing
 from keras_resnets._backend.tensors import Tensor
 from keras_resnets.analysis.paths import mean_loss
 from keras_resnets.analysis.samples import checked_images, checked_labels
-from keras_resnets.inference.forward import batch_size_for, batches
-from keras_resnets.nets.chain import Steps, apply
+from keras_resnets.inference.classifier import batch_size_for
+from keras_resnets.inference.forward import batches
+from keras_resnets.nets.chain import Steps, Unit, apply
 from keras_resnets.nets.folding import fold
-from keras_resnets.nets.layers import overriding
+from keras_resnets.nets.layers import NORM_LAYERS, overriding
 from keras_resnets.nets.model import ResNet
 
 
@@ -31,12 +31,12 @@ def layer_responses(model: ResNet, images: Any) -> dict[str, float]:
 
         def watched(step: Any) -> Any:
             def call(x: Tensor) -> Tensor:
-                y = step(x, training=False)
+                y = apply((step,), x, False)
                 # Averaging in two stages keeps float32 accurate over millions of values.
                 found[step.name] = ops.stack([ops.mean(ops.mean(power, axis=(1, 2))) for power in (y, y * y)])
                 return y
 
-            return call if isinstance(step, keras.layers.BatchNormalization) else step
+            return call if isinstance(step, NORM_LAYERS) else step
 
         def tap(path: Steps) -> Steps:
             return tuple(map(watched, path))
@@ -62,19 +62,21 @@ def unit_gradients(model: ResNet, images: Any, labels: Any) -> list[float]:
     labels, chain = checked_labels(model, labels, len(images)), fold(model.chain)
 
     def squares(images: Tensor, labels: Tensor) -> Tensor:
-        def loss(nudges: list[Tensor]) -> tuple[Tensor, None]:
-            x = inputs[0]
-            for unit, nudge in zip(chain.units, nudges, strict=True):
-                x = unit(x + nudge, False)
-            return mean_loss(chain.logits(apply(chain.tail, x, False)), labels), None
+        def note_input(unit: Unit, x: Tensor, factors: Tensor) -> Tensor:
+            zeros.append(ops.zeros_like(x))
+            return unit(x, False)
 
-        inputs = [apply(chain.stem, images, False)]
-        for unit in chain.units[:-1]:
-            inputs.append(unit(inputs[-1], False))
-        gradients, _ = tracing.gradient(loss, [ops.zeros_like(x) for x in inputs])
+        def loss(nudges: list[Tensor]) -> tuple[Tensor, None]:
+            by_unit = dict(zip(chain.units, nudges, strict=True))
+            features = chain.stages(images, False, lambda unit, x, _: unit(x + by_unit[unit], False))[-1]
+            return mean_loss(chain.logits(features), labels), None
+
+        zeros: list[Tensor] = []
+        chain.stages(images, False, note_input)
+        gradients, _ = tracing.gradient(loss, zeros)
         return ops.stack([ops.sum(ops.square(gradient)) for gradient in gradients])
 
-    measure, size, total = tracing.compiled(squares), batch_size_for(model), np.zeros(len(chain.units))
+    measure, size, total = tracing.compiled(squares), batch_size_for(model.card), np.zeros(len(chain.units))
     for number, batch in enumerate(batches(model, images)):
         part = measure(batch, ops.convert_to_tensor(labels[number * size : (number + 1) * size]))
         total += ops.convert_to_numpy(part) * (len(batch) / len(images)) ** 2

@@ -1,8 +1,12 @@
 """What travels with a set of weights."""
 
+import base64
 import json
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
+
+import numpy as np
 
 from keras_resnets._support.values import plain
 from keras_resnets.data.memory import Memory
@@ -15,20 +19,54 @@ class Card:
 
     Attributes:
         given: Which of `"mean"`, `"std"` and `"class_names"` were set, so that training must leave them.
+        test_transform: For published weights that score better on larger images than they were trained on.
     """
 
     transform: Transform
     class_names: tuple[str, ...] | None = None
     licence: str | None = None
     given: frozenset[str] = frozenset()
+    test_transform: Transform | None = None
     memory: Memory = field(default_factory=Memory)
 
-    def to_json(self) -> dict[str, Any]:
-        """All but the memory, which is stored beside the weights."""
-        own = {"transform": self.transform, "class_names": self.class_names, "licence": self.licence}
-        return json.loads(json.dumps(plain(own | {"given": sorted(self.given)})))
+    def naming(self, names: Iterable[Any] | None) -> "Card":
+        names = None if names is None else tuple(map(str, names))
+        return replace(self, class_names=names, given=self.given | {"class_names"})
+
+    def transforming(self, **changes: Any) -> "Card":
+        return replace(self, transform=replace(self.transform, **changes))
+
+    def fitting(self, input_shape: Sequence[Any], classes: int | None) -> "Card":
+        """What fits a model: a fixed input shape decides the size, and names need a head to match."""
+        size = tuple(own or other for own, other in zip(input_shape, self.transform.size, strict=False))
+        names = self.class_names if len(self.class_names or ()) == classes else None
+        return replace(self.transforming(size=size), class_names=names)
+
+    def to_json(self, with_memory: bool = False) -> dict[str, Any]:
+        fields = {name: getattr(self, name) for name in ("transform", "class_names", "licence", "test_transform")}
+        if with_memory:
+            digests = self.memory.digests.items()
+            fields["memory"] = {part: base64.b64encode(d.astype("<u8").tobytes()).decode() for part, d in digests}
+        return json.loads(json.dumps(plain(fields | {"given": sorted(self.given)})))
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Card":
-        names, given = tuple(fields["class_names"] or ()) or None, frozenset(fields.get("given", ()))
-        return cls(Transform(**fields["transform"]), names, fields["licence"], given)
+        digests = {
+            part: np.frombuffer(base64.b64decode(text), "<u8") for part, text in fields.get("memory", {}).items()
+        }
+        return cls(
+            Transform(**fields["transform"]),
+            tuple(fields["class_names"] or ()) or None,
+            fields["licence"],
+            frozenset(fields.get("given", ())),
+            Transform(**test) if (test := fields.get("test_transform")) else None,
+            Memory(digests),
+        )
+
+    def write(self, store: Any) -> None:
+        """Into the store of a layer's variables."""
+        store["card"] = np.frombuffer(json.dumps(self.to_json(with_memory=True)).encode(), np.uint8)
+
+    @classmethod
+    def read(cls, store: Any) -> "Card | None":
+        return cls.from_json(json.loads(np.asarray(store["card"]).tobytes())) if "card" in store else None

@@ -90,7 +90,7 @@ def whole_reader(transform: Transform, channels: int, zoom: float) -> Reader:
     def reader(source: Source) -> np.ndarray:
         image = read(source, channels, round(max(transform.size) * zoom), transform.pixel_range)
         size = transform.covering(image, zoom)
-        return transform.resize(image, size) if size[0] < image.shape[0] else image
+        return transform.zoomed(image, zoom) if size[0] < image.shape[0] or transform.mode != "crop" else image
 
     return reader
 

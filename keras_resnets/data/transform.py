@@ -15,7 +15,7 @@ INTERPOLATIONS = {mode.name.lower(): mode for mode in Image.Resampling}
 
 @dataclass(frozen=True)
 class Transform:
-    """The evaluation transform: resize, keeping the proportions, and take the centre.
+    """The evaluation transform: resize, and take the centre.
 
     An image that already has the right size is left as it is.
 
@@ -24,16 +24,22 @@ class Transform:
         crop_fraction: The image is first resized so that it just covers `size / crop_fraction`.
         interpolation: A Pillow filter, which antialiases when it shrinks.
         pixel_range: The values of a deep image that become 0 and 255. By default, its bit depth decides.
+        mode: `"crop"` keeps the proportions and loses the ends, `"squash"` gives up the proportions, and `"pad"`
+            keeps all, between borders.
+        fill: The colour of those borders.
     """
 
     size: tuple[int, int]
     crop_fraction: float = 1.0
     interpolation: str = "bicubic"
     pixel_range: Range | None = None
+    mode: str = "crop"
+    fill: tuple[int, ...] = (124, 116, 104)
 
     def __post_init__(self) -> None:
         make_plain(self)
         check_choice("interpolation", self.interpolation, INTERPOLATIONS)
+        check_choice("resize mode", self.mode, ("crop", "squash", "pad"))
         if not 0 < self.crop_fraction <= 1:
             raise UsageError(f"crop_fraction must be above 0 and at most 1, not {self.crop_fraction}.")
 
@@ -45,19 +51,34 @@ class Transform:
 
     def centre(self, image: np.ndarray) -> np.ndarray:
         zoom = 1 / self.crop_fraction
-        height, width = self.covering(image, zoom)
-        top, left = round((height - self.size[0]) / 2), round((width - self.size[1]) / 2)
-        if height * width > 64 * self.size[0] * self.size[1]:  # a thin strip: enlarge only what is kept
+        if np.prod(self.covering(image, zoom)) > 64 * np.prod(self.size):  # a thin strip: enlarge only what is kept
             return self.crop(image, zoom, (0.5, 0.5))
-        return self.resize(image, (height, width))[top : top + self.size[0], left : left + self.size[1]]
+        zoomed = self.zoomed(image, zoom, frame=self.size)
+        top, left = (round((found - kept) / 2) for found, kept in zip(zoomed.shape, self.size, strict=False))
+        return zoomed[top : top + self.size[0], left : left + self.size[1]]
 
     def covering(self, image: np.ndarray, zoom: float) -> tuple[int, int]:
-        """The smallest size in the image's proportions that covers `zoom * size`, rounded as timm does."""
+        """The size of the zoomed image: the smallest that covers `zoom * size`, rounded as timm does."""
         height, width = image.shape[:2]
         tall, wide = (int(side * zoom + 1e-6) for side in self.size)
+        if self.mode != "crop":
+            return tall, wide
         if height * wide >= width * tall:
             return wide * height // width, wide
         return tall, tall * width // height
+
+    def zoomed(self, image: np.ndarray, zoom: float, frame: tuple[int, int] | None = None) -> np.ndarray:
+        """The whole image at that size. Borders reach only as far as a `frame`, if there is one."""
+        size = self.covering(image, zoom)
+        if self.mode != "pad":
+            return self.resize(image, size)
+        scale = min(size[0] / image.shape[0], size[1] / image.shape[1])
+        height, width = (max(round(side * scale), 1) for side in image.shape[:2])
+        canvas = np.empty((*np.maximum(frame or size, (height, width)), image.shape[2]), np.uint8)
+        canvas[:] = np.resize(self.fill, image.shape[2])
+        top, left = (canvas.shape[0] - height) // 2, (canvas.shape[1] - width) // 2
+        canvas[top : top + height, left : left + width] = self.resize(image, (height, width))
+        return canvas
 
     def crop(self, image: np.ndarray, zoom: float, position: tuple[float, float]) -> np.ndarray:
         """The crop of the zoomed image at a position from (0, 0), the top left, to (1, 1)."""

@@ -1,9 +1,9 @@
 """`export`: fold, write, load again, compare, and only then put the result in its place."""
 
 import hashlib
-import importlib.util
 import warnings
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,19 +18,21 @@ from keras_resnets.data.decoding import centre_reader, each
 from keras_resnets.data.folders import image_files
 from keras_resnets.errors import UsageError
 from keras_resnets.exporting.formats import FORMATS, Format, Order, Runner
-from keras_resnets.nets.chain import Chain
-from keras_resnets.nets.folding import dequantised, fold
-from keras_resnets.nets.layers import overriding
+from keras_resnets.inference import runtimes
+from keras_resnets.nets.folding import as_model, dequantised, fold
 from keras_resnets.nets.model import ResNet, deep_recursion
+from keras_resnets.nets.net import Net, net_of
 from keras_resnets.zoo.loading import load_trained
 
 CALIBRATION_IMAGES, CHECK_IMAGES = 256, 64
 # The mean difference from the original's outputs that passes, as a share of their mean size.
 FLOAT_TOLERANCE, INT8_TOLERANCE = 1e-3, 0.35
-_RESIZE_RULE = (
-    "Unless the image has this size, resize it, keeping the proportions and rounding down, to just cover "
-    "size / crop_fraction, and crop the centre to size. Stretch a deep image's pixel_range over 0 to 255 first."
-)
+_RESIZE_RULES = {
+    "crop": "resize it in proportion, rounding down, to just cover size / crop_fraction, and crop the centre",
+    "squash": "resize it to size / crop_fraction, rounded down, and crop the centre",
+    "pad": "resize it in proportion to just fit size / crop_fraction, and crop the centre or pad it with fill",
+}
+_DEEP_RULE = "Stretch a deep image's pixel_range over 0 to 255 first."
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,7 @@ class Export:
 
 
 def export(
-    model: ResNet | files.PathLike,
+    model: keras.Model | files.PathLike,
     out: files.PathLike,
     *,
     weights: files.PathLike | None = None,
@@ -77,15 +79,15 @@ def export(
     out = files.as_path(out)
     kind = _format(out, int8 is not None)
     card_path = _claim(out, force, [files.as_path(path) for path in (model, weights) if isinstance(path, str | Path)])
-    model = load_trained(model, weights)
-    calibration, images = (None, _patterns(model)) if int8 is None else _calibration_and_check(model, int8)
-    card, folded = _card(model), fold(model.chain)
-    chain = folded if kind.runs_quantised_layers else dequantised(folded)
-    tolerance = FLOAT_TOLERANCE if int8 is None and chain is folded else INT8_TOLERANCE
-    with files.replacing(out, out.suffix.lower()) as partial:
+    net = load_trained(model, weights)
+    calibration, images = (None, _patterns(net)) if int8 is None else _calibration_and_check(net, int8)
+    card, (served, is_exact) = _card(net), _served(net, kind)
+    tolerance = FLOAT_TOLERANCE if int8 is None and is_exact else INT8_TOLERANCE
+    with files.replacing(out, out.suffix.lower()) as draft:
         with deep_recursion(), muted(1, 2), warnings.catch_warnings(action="ignore"):
-            kind.write(Order(_stock_model(model, chain, images), partial, card, calibration))
-            difference, agreement = _compare(model, kind.load(partial), images)
+            served(images[:1])  # Keras exports only a model that has been called
+            kind.write(Order(served, draft, card, calibration))
+            difference, agreement = _compare(net, kind.load(draft), images)
         if not difference <= tolerance:
             advice = "" if int8 is None else " Calibrate on more typical images, or leave out int8."
             raise UsageError(
@@ -98,7 +100,7 @@ def export(
 
 def _claim(out: Path, force: bool, inputs: list[Path]) -> Path:
     """Gives the card's path. An earlier export is known by the checksum in its card."""
-    card = out.parent / f"{out.name}.json"
+    card = runtimes.card_path(out)
 
     def may_go(path: Path) -> bool:
         is_place_for_a_folder = path.is_dir() and path.name and not _suffix(path)
@@ -133,38 +135,41 @@ def _format(out: Path, int8: bool) -> Format:
         raise UsageError("int8 needs an .onnx or a .tflite file.")
     if suffix != ".keras" and keras.backend.backend() != "tensorflow":
         raise UsageError(f"Exporting for {kind.runtime} needs KERAS_BACKEND=tensorflow.")
-    if not all(map(importlib.util.find_spec, kind.modules)):
-        raise UsageError(
-            f"Exporting for {kind.runtime} needs the {kind.extra} extra. In a checkout of keras-resnets, run: "
-            f'pip install ".[{kind.extra}]"'
-        )
+    runtimes.require_extra(f"Exporting for {kind.runtime}", kind.extra, kind.modules)
     return kind
 
 
-def _stock_model(model: ResNet, chain: Chain, images: np.ndarray) -> keras.Model:
-    inputs = keras.Input(model.architecture.input_shape, name="images")
-    stock = keras.Model(inputs, chain(inputs), name=model.architecture.name)
-    stock(images[:1])  # Keras exports only a model that has been called
-    return stock
+def _served(net: Net, kind: Format) -> tuple[keras.Model, bool]:
+    """The model to write, and whether it computes just what the original does."""
+    if net.chain:
+        folded = fold(net.chain, stock=kind.needs_stock_layers)
+        function: Any = folded if kind.runs_quantised_layers else dequantised(folded)
+    else:
+        function = folded = net.folded(stock=kind.needs_stock_layers)
+    served = as_model(partial(function, training=False), net.input_shape, net.name)
+    net_of(served).card = net.card
+    return served, function is folded
 
 
-def _card(model: ResNet) -> dict[str, Any]:
-    scale = "from 0 to 255" if model.normalization else "normalised by the caller"
+def _card(net: Net) -> dict[str, Any]:
+    is_bare = isinstance(net.model, ResNet) and not net.model.normalization
+    scale = "normalised by the caller" if is_bare else "from 0 to 255"
     return {
-        "model": model.architecture.name,
-        "input": f"images: float32 of shape (batch, height, width, {model.architecture.input_shape[2]}), {scale}",
-        "resize_rule": _RESIZE_RULE,
-        **{key: value for key, value in model.card.to_json().items() if key != "given"},
+        "model": net.name,
+        "input": f"images: float32 of shape (batch, height, width, {net.input_shape[2]}), {scale}",
+        "outputs": "probabilities" if net.gives_probabilities else "logits",
+        "resize_rule": f"Unless the image has this size, {_RESIZE_RULES[net.card.transform.mode]}. {_DEEP_RULE}",
+        **net.card.to_json(with_memory=True),
     }
 
 
-def _patterns(model: ResNet) -> np.ndarray:
+def _patterns(net: Net) -> np.ndarray:
     """Smooth random pictures, which drive a net more as photos do than noise would."""
-    coarse = np.random.default_rng(0).integers(256, size=(4, 6, 6, model.architecture.input_shape[2]), dtype=np.uint8)
-    return np.stack([model.transform.resize(image, model.transform.size) for image in coarse]).astype(np.float32)
+    coarse = np.random.default_rng(0).integers(256, size=(4, 6, 6, net.input_shape[2]), dtype=np.uint8)
+    return np.stack([net.card.transform.resize(image, net.card.transform.size) for image in coarse]).astype(np.float32)
 
 
-def _calibration_and_check(model: ResNet, data: Any) -> tuple[np.ndarray, np.ndarray]:
+def _calibration_and_check(net: Net, data: Any) -> tuple[np.ndarray, np.ndarray]:
     """Training images to calibrate on, and others to check on. A folder needs no classes."""
     folder = files.as_path(data) if isinstance(data, str | Path) else None
     if (
@@ -179,17 +184,17 @@ def _calibration_and_check(model: ResNet, data: Any) -> tuple[np.ndarray, np.nda
     if len(split) < 2:
         raise UsageError(f"Calibration needs at least two images, and {data} has {len(split)}.")
     sources = split.sample(CALIBRATION_IMAGES + CHECK_IMAGES).images
-    read = centre_reader(model.transform, model.architecture.input_shape[2])
+    read = centre_reader(net.card.transform, net.input_shape[2])
     images, checked = np.stack(list(each(read, sources, "Reading images"))), max(1, len(sources) // 5)
     return images[checked:], images[:checked].astype(np.float32)
 
 
-def _compare(model: ResNet, runner: Runner, images: np.ndarray) -> tuple[float, float]:
+def _compare(net: Net, runner: Runner, images: np.ndarray) -> tuple[float, float]:
     """The runtime gets one image and then larger batches, to show that the batch size is free."""
     parts = [part for part in np.split(images, range(1, len(images), 8)) if len(part)]
-    with overriding(model.chain.body, dtype_policy="float32"):
+    with net.in_float32():
         expected = np.concatenate(
-            [ops.convert_to_numpy(model.chain(ops.array(part), training=False)) for part in parts]
+            [ops.convert_to_numpy((net.chain or net.model)(ops.array(part), training=False)) for part in parts]
         )
     found = np.concatenate([runner(part) for part in parts])
     difference = np.abs(found - expected).mean() / max(np.abs(expected).mean(), 1e-30)

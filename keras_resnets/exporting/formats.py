@@ -1,6 +1,7 @@
 """How each format is written and run."""
 
 import json
+import re
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -9,7 +10,11 @@ from typing import Any, NamedTuple
 import keras
 import numpy as np
 
+from keras_resnets.inference.runtimes import RUNTIMES
+
 Runner = Callable[[np.ndarray], np.ndarray]
+
+_KEPT_FLOAT = re.compile("classifier|_se_|_eca_")
 
 
 class Order(NamedTuple):
@@ -26,6 +31,7 @@ class Format(NamedTuple):
     extra: str | None = None
     modules: tuple[str, ...] = ()
     has_int8: bool = False
+    needs_stock_layers: bool = False
     runs_quantised_layers: bool = True  # those of Keras' own `quantize`
 
 
@@ -71,23 +77,16 @@ def _quantise_onnx(path: Path, images: np.ndarray) -> None:
             per_channel=True,
             reduce_range=True,  # on CPUs without VNNI, sums of products with full 8-bit weights saturate
             activation_type=quantization.QuantType.QUInt8,
-            # The classifier and its softmax stay float: they cost nothing, and rounding them makes ties.
+            # The classifier and attention stay float: they cost nothing, and rounding them makes ties.
             op_types_to_quantize=["Conv", "Relu", "Add", "MaxPool", "AveragePool", "Pad"],
-            nodes_to_exclude=_classifier_nodes(prepared),
+            nodes_to_exclude=_float_nodes(prepared),
         )
 
 
-def _classifier_nodes(path: Path) -> list[str]:
+def _float_nodes(path: Path) -> list[str]:
     import onnx
 
-    return [node.name for node in onnx.load(path).graph.node if "classifier" in node.name]
-
-
-def _load_onnx(path: Path) -> Runner:
-    import onnxruntime
-
-    session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
-    return lambda images: session.run(None, {"images": images})[0]
+    return [node.name for node in onnx.load(path).graph.node if _KEPT_FLOAT.search(node.name)]
 
 
 def _write_litert(order: Order) -> None:
@@ -100,11 +99,8 @@ def _write_litert(order: Order) -> None:
     order.model.export(str(order.path), "litert", verbose=False, input_signature=_signature(order.model), **options)
 
 
-def _load_litert(path: Path) -> Runner:
-    from ai_edge_litert.interpreter import Interpreter
-
-    runner = Interpreter(model_content=path.read_bytes()).get_signature_runner()
-    return lambda images: next(iter(runner(images=images).values()))
+def _load_file(path: Path) -> Runner:
+    return RUNTIMES[path.suffix].open(path).run
 
 
 def _write_saved_model(order: Order) -> None:
@@ -120,14 +116,15 @@ def _load_saved_model(path: Path) -> Runner:
 
 # By the suffix of the path. A path without one is a folder.
 FORMATS = {
-    ".onnx": Format("ONNX Runtime", _write_onnx, _load_onnx, "onnx", ("tf2onnx", "onnx", "onnxruntime"), has_int8=True),
+    ".onnx": Format("ONNX Runtime", _write_onnx, _load_file, "onnx", ("tf2onnx", "onnx", "onnxruntime"), has_int8=True),
     ".tflite": Format(
-        "LiteRT", _write_litert, _load_litert, "litert", ("ai_edge_litert",), has_int8=True, runs_quantised_layers=False
+        "LiteRT", _write_litert, _load_file, "litert", ("ai_edge_litert",), has_int8=True, runs_quantised_layers=False
     ),
     ".keras": Format(
         "Keras",
         lambda order: order.model.save(order.path),
         lambda path: keras.saving.load_model(path).predict_on_batch,
+        needs_stock_layers=True,
     ),
     "": Format("TensorFlow", _write_saved_model, _load_saved_model),
 }

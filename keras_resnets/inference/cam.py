@@ -6,13 +6,14 @@ import numpy as np
 from keras import ops
 from PIL import Image
 
-from keras_resnets.inference.forward import batches, check_classifier, frozen
+from keras_resnets.inference.forward import batches, frozen
 from keras_resnets.nets.folding import dequantised, fold
-from keras_resnets.nets.model import ResNet
+from keras_resnets.nets.model import ResNet, require_ours
+from keras_resnets.nets.net import ChainNet
 
 
 def explainer(model: ResNet) -> Callable[[np.ndarray, np.ndarray | None], np.ndarray]:
-    check_classifier(model)
+    _ = ChainNet(require_ours(model)).classes  # which refuses a model without its top
     chain = dequantised(fold(model.chain))
     assert chain.classifier
     kernel, bias = chain.classifier.get_weights()

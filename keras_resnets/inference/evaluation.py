@@ -1,7 +1,7 @@
 """`evaluate`: how well a model does on labelled images."""
 
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -15,10 +15,8 @@ from keras_resnets.data.decoding import batched, centre_reader, each, whole_read
 from keras_resnets.data.images import Source
 from keras_resnets.data.transform import Transform
 from keras_resnets.errors import UsageError, check_choice
-from keras_resnets.inference.forward import batch_size_for, last_activation, predictor
+from keras_resnets.inference.classifier import Classifier, open_classifier
 from keras_resnets.inference.labels import for_model, output_names
-from keras_resnets.nets.model import ResNet
-from keras_resnets.zoo.loading import load_trained
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -66,7 +64,7 @@ class Evaluation:
 
 
 def _ten_crop(image: np.ndarray, transform: Transform) -> Iterator[np.ndarray]:
-    resized, (height, width) = transform.resize(image, transform.covering(image, 256 / 224)), transform.size
+    resized, (height, width) = transform.zoomed(image, 256 / 224), transform.size
     bottom, right = resized.shape[0] - height, resized.shape[1] - width
     corners = ((0, 0), (0, right), (bottom, 0), (bottom, right), (bottom // 2, right // 2))
     yield np.stack([resized[top : top + height, left : left + width] for top, left in corners])
@@ -74,7 +72,7 @@ def _ten_crop(image: np.ndarray, transform: Transform) -> Iterator[np.ndarray]:
 
 def _multi_scale(image: np.ndarray, transform: Transform) -> Iterator[np.ndarray]:
     for side in (224, 256, 384, 480, 640):
-        yield transform.resize(image, transform.covering(image, side / 224))[None]
+        yield transform.zoomed(image, side / 224)[None]
 
 
 # The views of an image in Deep Residual Learning, section 3.4, and the largest zoom that they need.
@@ -86,7 +84,7 @@ VIEWS: dict[str, tuple[Callable[[np.ndarray, Transform], Iterator[np.ndarray]], 
 
 
 def evaluate(
-    model: ResNet | PathLike,
+    model: Any,
     data: Any,
     *,
     weights: PathLike | None = None,
@@ -99,60 +97,53 @@ def evaluate(
     """Score a model on labelled images that it was not trained on. Labels are matched with its classes by name.
 
     Args:
-        model: Anything that `load_model` takes.
+        model: Anything that `load_model` takes, or an exported `.onnx` or `.tflite` file.
         data: Anything that `load_data` takes.
         weights: Weights for a model given by name.
         split: By default the test split, or else the validation split, or else all the images. It can be one that
             the model's own run drew. Only `"train"` is scored whole, learned or not.
-        views: `"center"` is the model's own transform. `"ten_crop"` and `"multi_scale"` are the paper's.
+        views: `"center"` is the model's own transform, and `"test_size"` the larger one of published weights.
+            `"ten_crop"` and `"multi_scale"` are the paper's.
         precision: `"float32"`, or as for `train`.
         confusion: A `.png`, `.svg` or `.pdf` file to draw the confusion matrix into.
         force: Replace that file although it is not an earlier confusion matrix.
     """
-    check_choice("views", views, ("center", *VIEWS))
+    check_choice("views", views, ("center", "test_size", *VIEWS))
     data = load_data(data)
     if confusion:
         check_choice("picture format", as_path(confusion).suffix.lower(), figures.SUFFIXES)
         inputs = (image for part in data.splits.values() for image in part.images)
         confusion = figures.CONFUSION.claim(confusion, force, inputs)
-    model = load_trained(model, weights)
-    result = score(model, for_model(model, data, holdout.for_scoring(data, model.card.memory, split)), views, precision)
+    classifier = open_classifier(model, weights, precision)
+    unseen = holdout.for_scoring(data, classifier.card.memory, split)
+    result = score(classifier, for_model(classifier.card, classifier.classes, data, unseen), views)
     if confusion:
         figures.save(result.plot(), as_path(confusion), figures.CONFUSION)
     return result
 
 
-def score(model: ResNet, split: Split, views: str, precision: str) -> Evaluation:
+def score(classifier: Classifier, split: Split, views: str) -> Evaluation:
     """Score all of a split whose labels are the numbers of the model's outputs."""
     guesses, truths, done = [], [], 0
-    for probabilities in _probabilities(model, split.images, views, precision):
+    for probabilities in _probabilities(classifier, split.images, views):
         labels, done = split.labels[done : done + len(probabilities)], done + len(probabilities)
         guesses.append(np.argsort(-probabilities, axis=1, kind="stable")[:, :5].copy())
         truths.append(probabilities[np.arange(len(labels)), labels])
-    return _summary(split.labels, np.concatenate(guesses), np.concatenate(truths), output_names(model))
+    names = output_names(classifier.card, classifier.classes)
+    return _summary(split.labels, np.concatenate(guesses), np.concatenate(truths), names)
 
 
-def classifier(model: ResNet, precision: str) -> Callable[[Iterable[np.ndarray]], np.ndarray]:
-    """A function from a batch of images to the probability of each class."""
-    forward, activation = predictor(model, precision), last_activation(model)
-
-    def probabilities(images: Any) -> np.ndarray:
-        if not np.isfinite(logits := forward(np.stack(images))).all():
-            raise UsageError("The model's outputs are NaN or infinite. Its weights are damaged or have diverged.")
-        return activation(logits)
-
-    return probabilities
-
-
-def _probabilities(model: ResNet, sources: Sequence[Source], views: str, precision: str) -> Iterator[np.ndarray]:
-    classify, channels = classifier(model, precision), model.architecture.input_shape[2]
-    if views == "center":
-        images = each(centre_reader(model.transform, channels), sources, "Predicting")
-        yield from map(classify, batched(images, batch_size_for(model)))
+def _probabilities(classifier: Classifier, sources: Sequence[Source], views: str) -> Iterator[np.ndarray]:
+    transform = classifier.card.test_transform if views == "test_size" else classifier.card.transform
+    if transform is None:
+        raise UsageError("test_size needs weights whose publisher states one.")
+    if views not in VIEWS:
+        images = each(centre_reader(transform, classifier.channels), sources, "Predicting")
+        yield from (classifier(batch) for batch in batched(images, classifier.batch_size))
         return
     cut, zoom = VIEWS[views]
-    for image in each(whole_reader(model.transform, channels, zoom), sources, "Predicting"):
-        seen = [classify([*view, *view[:, :, ::-1]]) for view in cut(image, model.transform)]
+    for image in each(whole_reader(transform, classifier.channels, zoom), sources, "Predicting"):
+        seen = [classifier([*view, *view[:, :, ::-1]]) for view in cut(image, transform)]
         yield np.concatenate(seen).mean(axis=0, keepdims=True)
 
 
@@ -166,7 +157,7 @@ def _summary(labels: np.ndarray, guesses: np.ndarray, truths: np.ndarray, names:
     return Evaluation(
         accuracy=float(np.mean(guesses[:, 0] == labels)),
         top5_accuracy=float(np.mean((guesses == labels[:, None]).any(axis=1))),
-        loss=float(-np.log(np.maximum(truths, 1e-300)).mean()),
+        loss=float(-np.log(np.maximum(truths, 1e-45)).mean()),
         images=len(labels),
         per_class={
             names[label]: {"images": int(count), "precision": float(p), "recall": float(r), "f1": float(f1)}

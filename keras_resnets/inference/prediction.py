@@ -16,12 +16,8 @@ from keras_resnets.data.decoding import attempts, batched, centre_reader
 from keras_resnets.data.folders import image_files
 from keras_resnets.data.images import Source
 from keras_resnets.errors import Failure, UnreadableError, UsageError, check_count, some
-from keras_resnets.inference import cam
-from keras_resnets.inference.evaluation import classifier
-from keras_resnets.inference.forward import batch_size_for
+from keras_resnets.inference.classifier import open_classifier
 from keras_resnets.inference.labels import output_names
-from keras_resnets.nets.model import ResNet
-from keras_resnets.zoo.loading import load_trained
 
 
 def _is_table_of_predictions(path: Path) -> bool:
@@ -36,7 +32,7 @@ TABLE = files.Output("table of predictions", _is_table_of_predictions)
 
 
 def predict(
-    model: ResNet | files.PathLike,
+    model: Any,
     images: files.PathLike | Image.Image | np.ndarray | Iterable[files.PathLike | Image.Image | np.ndarray],
     *,
     weights: files.PathLike | None = None,
@@ -51,7 +47,7 @@ def predict(
     An image that cannot be read gets a `{"file", "error"}`. If none can, that is a `UsageError`.
 
     Args:
-        model: Anything that `load_model` takes.
+        model: Anything that `load_model` takes, or an exported `.onnx` or `.tflite` file.
         images: Files, folders, Pillow images or arrays, or one array of shape (count, height, width, channels).
         weights: Weights for a model given by name.
         top: How many classes to list.
@@ -64,9 +60,13 @@ def predict(
     sources = as_sources(images)
     table = TABLE.claim(csv, force, sources) if csv else None
     pictures = _picture_paths(sources, files.as_path(explain), force) if explain else []
-    model = load_trained(model, weights)
-    names, classify, heat = output_names(model), classifier(model, precision), explain and cam.explainer(model)
-    read, failures = centre_reader(model.transform, model.architecture.input_shape[2]), []
+    classify = open_classifier(model, weights, precision)
+    if explain:
+        from keras_resnets.inference import cam
+
+        heat = cam.explainer(classify.model)
+    names, failures = output_names(classify.card, classify.classes), []
+    read = centre_reader(classify.card.transform, classify.channels)
     results: list[dict[str, Any]] = [{"file": str(s) if isinstance(s, Path) else None} for s in sources]
 
     def readable() -> Iterable[tuple[int, np.ndarray]]:
@@ -77,12 +77,12 @@ def predict(
             else:
                 yield number, image
 
-    for batch in batched(readable(), batch_size_for(model)):
+    for batch in batched(readable(), classify.batch_size):
         numbers, pixels = zip(*batch, strict=True)
         for number, row in zip(numbers, classify(pixels), strict=True):
             best = np.argsort(-row, kind="stable")[:top]
             results[number] |= {"classes": [names[i] for i in best], "probabilities": row[best].tolist()}
-        if heat:
+        if explain:
             for number, image, shade in zip(numbers, pixels, heat(np.stack(pixels), None), strict=True):
                 _save_picture(cam.overlay(image, shade), pictures[number])
     if len(failures) == len(sources):

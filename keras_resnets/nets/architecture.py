@@ -1,143 +1,85 @@
-"""What a network is, as plain values: the papers' tables, and the `Architecture` that picks from them."""
+"""What a network is, as plain values that pick from the tables of variants."""
 
-import re
-from collections.abc import Iterator
-from dataclasses import asdict, dataclass
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from numbers import Real
+from typing import Any
 
 from keras_resnets._support.values import make_plain, plain
 from keras_resnets.data.arrays import MAX_CLASSES
 from keras_resnets.data.pixels import has_channels_first
 from keras_resnets.errors import UsageError, check_choice, check_count
+from keras_resnets.nets import branches, names
+from keras_resnets.nets.branches import PLACEMENTS, UNITS
+from keras_resnets.nets.names import FAMILIES, MAX_DEPTH
+from keras_resnets.nets.parts import ACTIVATIONS, ANTI_ALIASING, ATTENTION, NORMS, Setting, Variant
+from keras_resnets.nets.shortcuts import DOWNSAMPLES, SHORTCUTS
+from keras_resnets.nets.stems import STEMS
 
-MAX_DEPTH = 10_000
-MAX_IMAGE_SIZE = 16_384
-
-
-class Placement(NamedTuple):
-    """Where BN and ReLU stand, apart from the pair between any two convs."""
-
-    before_first_conv: tuple[str, ...]
-    after_last_conv: tuple[str, ...]
-    after_sum: tuple[str, ...]
-
-
-# Identity Mappings, Figure 4.
-PLACEMENTS = {
-    "original": Placement((), ("bn",), ("relu",)),
-    "bn_after_add": Placement((), (), ("bn", "relu")),
-    "relu_before_add": Placement((), ("bn", "relu"), ()),
-    "relu_preact": Placement(("relu",), ("bn",), ()),
-    "full_preact": Placement(("bn", "relu"), (), ()),
-}
-
-# Identity Mappings, Figure 2. Each shortcut has its settings, at the values that did best in Table 1.
-SHORTCUTS: dict[str, dict[str, float]] = {
-    "identity": {},
-    "none": {},
-    "scaled": {"shortcut_scale": 0.5, "branch_scale": 0.5},
-    "exclusive_gate": {"gate_bias": -6.0},
-    "shortcut_gate": {"gate_bias": -6.0},
-    "conv": {},
-    "dropout": {"shortcut_dropout": 0.5},
-}
-SHORTCUT_SETTINGS = tuple(dict.fromkeys(name for settings in SHORTCUTS.values() for name in settings))
-
-# The convs of a branch, as (kernel size, multiple of the stage's width).
-UNITS = {
-    "basic": ((3, 1), (3, 1)),
-    "bottleneck": ((1, 1), (3, 1), (1, 4)),
-    "single": ((3, 1),),
-}
-
-
-class Stem(NamedTuple):
-    kernel: int
-    stride: int
-    pool: bool
-    image_size: int
-    crop_fraction: float
-
-
-STEMS = {
-    "cifar": Stem(kernel=3, stride=1, pool=False, image_size=32, crop_fraction=1.0),
-    "imagenet": Stem(kernel=7, stride=2, pool=True, image_size=224, crop_fraction=0.875),
-}
-
-
-class Family(NamedTuple):
-    widths: tuple[int, ...]
-    stem: str
-    classes: int
-    stride_on: str
-    pools: bool = False  # max pooling shrinks the map between stages, in place of a stride
-
-
-FAMILIES = {
-    # The papers stride on a bottleneck's first 1x1. All current ImageNet weights stride on its 3x3.
-    "imagenet": Family((64, 128, 256, 512), "imagenet", 1000, "3x3"),
-    "cifar": Family((16, 32, 64), "cifar", 10, "1x1"),
-    # The baseline of the ensembles paper: one width throughout, so that any layer can be deleted.
-    "vgg": Family((128, 128, 128), "cifar", 10, "3x3", pools=True),
-}
-
-
-class Layout(NamedTuple):
-    family: str
-    unit: str
-    stages: tuple[int, ...]
-
-
-# The nets that a depth means before the CIFAR formulas are tried.
-NAMED_LAYOUTS = (
-    Layout("imagenet", "basic", (2, 2, 2, 2)),
-    Layout("imagenet", "basic", (3, 4, 6, 3)),
-    Layout("imagenet", "bottleneck", (3, 4, 6, 3)),
-    Layout("imagenet", "bottleneck", (3, 4, 23, 3)),
-    Layout("imagenet", "bottleneck", (3, 8, 36, 3)),
-    Layout("imagenet", "bottleneck", (3, 24, 36, 3)),
-    Layout("imagenet", "single", (4, 4, 4, 4)),
-    Layout("imagenet", "single", (6, 8, 12, 6)),
-    Layout("cifar", "bottleneck", (18, 18, 18)),
-    Layout("cifar", "bottleneck", (111, 111, 111)),
-    Layout("vgg", "single", (3, 5, 5)),
-)
-
-# What the start of a name such as `resnetv2_110` stands for.
-KINDS: dict[str, dict[str, str]] = {
-    "resnet": {},
-    "resnetv2_": {"placement": "full_preact"},
-    "plain": {"shortcut": "none"},
-    "plainv2_": {"shortcut": "none", "placement": "full_preact"},
-    "vgg": {"shortcut": "none", "family": "vgg", "unit": "single"},
-}
+MAX_IMAGE_SIZE = MAX_WIDTH = 16_384
+MAX_STAGES = 8
 
 Shape = tuple[int | None, int | None, int]
+
+# The fields that name a row of a table, or one of a few values.
+CHOICES: dict[str, Mapping[Any, Any]] = {
+    "family": FAMILIES,
+    "unit": UNITS,
+    "stem": STEMS,
+    "placement": PLACEMENTS,
+    "shortcut": SHORTCUTS,
+    "downsample": DOWNSAMPLES,
+    "attention": {None: None} | ATTENTION,
+    "anti_alias": {None: None} | ANTI_ALIASING,
+    "norm": NORMS,
+    "activation": ACTIVATIONS,
+    "stride_on": dict.fromkeys(("3x3", "1x1")),
+    "standardize": dict.fromkeys((False, True)),
+    "zero_init_residual": dict.fromkeys((False, True)),
+    "output_stride": dict.fromkeys(2**power for power in range(3, MAX_STAGES + 2)),
+    "pooling": dict.fromkeys((None, "avg", "max")),
+    "classifier_activation": dict.fromkeys((None, "softmax", "sigmoid", "log_softmax", "linear")),
+}
+
+
+def settings_of(field: str, value: Any) -> Mapping[str, Setting]:
+    return row.settings if isinstance(row := CHOICES[field].get(value), Variant) else {}
+
+
+def all_settings() -> dict[str, tuple[str, Setting]]:
+    """Each setting of any variant, with the field that picks such variants."""
+    rows = ((field, value) for field, table in CHOICES.items() for value in table)
+    return {name: (field, setting) for field, value in rows for name, setting in settings_of(field, value).items()}
 
 
 @dataclass(frozen=True)
 class Architecture:
-    """Everything that decides a network's graph. `expand` makes one from a depth.
+    """Everything that decides a network's graph. Its attributes are the builders' keywords, and a few more.
 
-    `stages` counts the units of each stage. `order` and `deleted` record the edits of `kr.analysis`, by the
-    numbers that the units had when the net was built. `branch_factors` keeps the `test_factors` of weights that
-    were trained with other chances of dropping a branch. The other fields are the builders' keywords.
+    `settings` holds those of the chosen variants, such as `gate_bias`. `order` and `deleted` record the edits of
+    `kr.analysis`, by the numbers that the units had when the net was built. `branch_factors` keeps the
+    `test_factors` of weights that were trained with other chances of dropping a branch.
     """
 
     family: str
     unit: str
     stages: tuple[int, ...]
+    widths: tuple[int, ...]
     stem: str
+    stem_width: int
     downsample: str
     stride_on: str
     input_shape: Shape
     classes: int
     placement: str = "original"
     shortcut: str = "identity"
-    shortcut_scale: float | None = None
-    branch_scale: float | None = None
-    gate_bias: float | None = None
-    shortcut_dropout: float | None = None
+    groups: int = 1
+    inner_ratio: float = 1.0
+    attention: str | None = None
+    anti_alias: str | None = None
+    norm: str = "batch"
+    activation: str = "relu"
+    standardize: bool = False
     zero_init_residual: bool = False
     stochastic_depth: float = 0.0
     active_units: int | None = None
@@ -146,64 +88,99 @@ class Architecture:
     pooling: str | None = None
     classifier_activation: str | None = "softmax"
     include_preprocessing: bool = True
+    settings: tuple[tuple[str, float], ...] = ()
     order: tuple[int, ...] = ()
     deleted: tuple[int, ...] = ()
     branch_factors: tuple[float, ...] = ()
 
     def __post_init__(self) -> None:
         make_plain(self)
-        for name, valid in (
-            ("placement", PLACEMENTS),
-            ("shortcut", SHORTCUTS),
-            ("downsample", ("zero_pad", "projection")),
-            ("stride_on", ("3x3", "1x1")),
-            ("output_stride", (8, 16, 32)),
-            ("pooling", (None, "avg", "max")),
-            ("classifier_activation", (None, "softmax", "sigmoid", "log_softmax", "linear")),
-        ):
-            check_choice(name, getattr(self, name), valid)
-        check_count("classes", self.classes, high=MAX_CLASSES)
-        self._check_input_shape()
-        self._check_shortcut_settings()
-        self._check_branch_options()
+        for field, table in CHOICES.items():
+            check_choice(field, getattr(self, field), table)
+        self._check_sizes()
+        self._check_settings()
+        self._check_combination()
 
-    def _check_input_shape(self) -> None:
+    def __getattr__(self, name: str) -> Any:
+        """A variant's setting, which is `None` if the net does not have that variant."""
+        if name not in all_settings():
+            raise AttributeError(name)
+        return dict(self.settings).get(name)
+
+    def _check_sizes(self) -> None:
+        check_count("depth", self.depth, high=MAX_DEPTH)
+        check_count("classes", self.classes, high=MAX_CLASSES)
+        check_count("groups", self.groups)
+        if len(self.widths) != len(self.stages):
+            raise UsageError(f"There are {len(self.stages)} stages, but widths has {len(self.widths)} numbers.")
+        _check_number("inner_ratio", self.inner_ratio, (0, MAX_WIDTH))
+        for width in (self.stem_width, *self.widths):
+            check_count("A width", width, high=MAX_WIDTH)
+            for channels in branches.filters(self, width) if width in self.widths else ():
+                check_count(f"A conv's width, at inner_ratio={self.inner_ratio},", channels, high=4 * MAX_WIDTH)
         if len(self.input_shape) != 3:
             raise UsageError(f"input_shape must be (height, width, channels), not {self.input_shape}.")
-        check_count("The number of channels in input_shape", self.input_shape[2])
+        check_count("The number of channels in input_shape", self.input_shape[2], high=MAX_WIDTH)
         for side in self.input_shape[:2]:
             if side is not None:
                 check_count("An image's height and width", side, high=MAX_IMAGE_SIZE)
 
-    def _check_shortcut_settings(self) -> None:
-        for name in SHORTCUT_SETTINGS:
-            if getattr(self, name) is not None and name not in SHORTCUTS[self.shortcut]:
-                owners = " or ".join(repr(key) for key, settings in SHORTCUTS.items() if name in settings)
-                raise UsageError(f"{name} belongs to the shortcut {owners}, not to {self.shortcut!r}.")
-        for name in ("shortcut_dropout", "stochastic_depth"):
-            if not 0 <= (getattr(self, name) or 0) < 1:
-                raise UsageError(f"{name} must be at least 0 and below 1, not {getattr(self, name)}.")
-
-    def _check_branch_options(self) -> None:
+    def _check_settings(self) -> None:
+        for name, value in self.settings:
+            field, setting = all_settings()[name]
+            if name not in settings_of(field, chosen := getattr(self, field)):
+                owners = " or ".join(repr(key) for key in CHOICES[field] if name in settings_of(field, key))
+                raise UsageError(f"{name} belongs to the {field} {owners}, not to {chosen!r}.")
+            _check_number(name, value, setting.within)
+        _check_number("stochastic_depth", self.stochastic_depth, (0, 1))
         if self.active_units is not None:
             check_count("active_units", self.active_units, high=sum(self.stages))
-            if self.stochastic_depth:
-                raise UsageError("active_units and stochastic_depth both choose the units to train. Use one.")
-        if self.shortcut == "none" and (self.drops_branches or self.zero_init_residual):
-            raise UsageError(
-                "Without shortcuts nothing passes a dropped or zeroed branch, so stochastic_depth, "
-                "active_units and zero_init_residual cannot be used."
-            )
-        if self.zero_init_residual and "relu" in PLACEMENTS[self.placement].after_last_conv:
-            raise UsageError(
-                f"zero_init_residual cannot be used with {self.placement!r}: "
-                "a ReLU of zero passes no gradient, so the branches would never train."
-            )
+
+    def _check_combination(self) -> None:
+        convs, after_last_conv = UNITS[self.unit], PLACEMENTS[self.placement].after_last_conv
+        filters = [branches.filters(self, width) for width in self.widths]
+        outputs = [self.stem_width, *(stage[-1] for stage in filters)]
+        refusals = {
+            "active_units and stochastic_depth both choose the units to train. Use one.": (
+                self.active_units and self.stochastic_depth
+            ),
+            "Without shortcuts nothing passes a dropped or zeroed branch, so stochastic_depth, active_units and "
+            "zero_init_residual cannot be used.": (
+                self.shortcut == "none" and (self.drops_branches or self.zero_init_residual)
+            ),
+            f"zero_init_residual cannot be used with {self.placement!r}: a ReLU of zero passes no gradient, so the "
+            "branches would never train.": self.zero_init_residual and "relu" in after_last_conv,
+            f"zero_init_residual would zero a conv under {self.placement!r}, and a kernel of zeros cannot be "
+            "standardised.": self.zero_init_residual and self.standardize and not after_last_conv,
+            f"groups divide the middle conv of a bottleneck, and a {self.unit} unit has none.": (
+                self.groups > 1 and not any(conv.grouped for conv in convs)
+            ),
+            f"groups={self.groups} must divide the inner widths, which are {[stage[0] for stage in filters]}.": any(
+                channels % self.groups for stage in filters for channels in stage[:-1]
+            ),
+            "inner_ratio widens all convs of a branch but the last, and a single unit has only that.": (
+                self.inner_ratio != 1 and len(convs) == 1
+            ),
+            f'Zeros can only pad a shortcut to more channels, and these go {outputs}. Use downsample="projection".': (
+                self.downsample == "zero_pad" and self.shortcut not in ("none", "conv") and outputs != sorted(outputs)
+            ),
+            f"anti_alias smooths the strides of convs, and a {self.family} net has none.": (
+                self.anti_alias and FAMILIES[self.family].pools
+            ),
+        }
+        for reason, applies in refusals.items():
+            if applies:
+                raise UsageError(reason)
 
     @property
     def depth(self) -> int:
-        """The stem, the branches' convs and the classifier. Projections do not count."""
-        return _depth(Layout(self.family, self.unit, self.stages))
+        """The stem as one layer, the branches' convs and the classifier. Projections do not count."""
+        return names.Layout(self.family, self.unit, self.stages).depth
+
+    @property
+    def name(self) -> str:
+        """The most specific name that fits, such as `resnetv2_110`."""
+        return names.name_of(self.keywords())
 
     @property
     def drops_branches(self) -> bool:
@@ -222,81 +199,55 @@ class Architecture:
         """What each branch is multiplied by at test time."""
         return self.branch_factors or self.survival
 
-    @property
-    def name(self) -> str:
-        """The most specific of the names in `KINDS` that fits, with the depth."""
-        fits = [kind for kind, options in KINDS.items() if options.items() <= vars(self).items()]
-        return f"{fits[-1]}{self.depth}"
-
     def keywords(self) -> dict[str, Any]:
-        """What `expand` takes to make this architecture."""
-        return {"depth": self.depth} | {key: value for key, value in vars(self).items() if key != "stages"}
-
-    def to_json(self) -> dict[str, Any]:
-        return {key: list(value) if isinstance(value, tuple) else value for key, value in asdict(self).items()}
-
-    @classmethod
-    def from_json(cls, fields: dict[str, Any]) -> "Architecture":
-        architecture = cls(**fields)
-        check_count("depth", architecture.depth, high=MAX_DEPTH)
-        return architecture
+        """What `expand` takes to make this architecture. It is stored as these."""
+        own = {field.name: getattr(self, field.name) for field in fields(self) if field.name != "settings"}
+        return own | dict(self.settings)
 
 
-def expand(depth: int, family: str | None = None, unit: str | None = None, **options: Any) -> Architecture:
-    """The architecture that a depth stands for, with the papers' choice for each option left out or `None`."""
-    layout = _find_layout(depth, family, unit)
+def keyword_names() -> list[str]:
+    return ["depth", *(field.name for field in fields(Architecture) if field.name != "settings"), *all_settings()]
+
+
+def expand(depth: int | None = None, **options: Any) -> Architecture:
+    """The architecture that some keywords stand for, with the papers' choice for each one left out or `None`."""
     given = {k: v for k, v in plain(options).items() if v is not None or k == "classifier_activation"}
-    if has_channels_first(shape := tuple(given.get("input_shape", ()))):
-        raise UsageError(f"input_shape is {shape}, with its channels first. Give it as (height, width, channels).")
-    if shape:
-        given["input_shape"] = shape
-    row = FAMILIES[layout.family]
-    stem, shortcut = given.get("stem", row.stem), given.get("shortcut", "identity")
-    check_choice("stem", stem, STEMS)
-    check_choice("shortcut", shortcut, SHORTCUTS)
-    size = STEMS[stem].image_size if given.get("include_top", True) else None
-    projects = layout.family == "imagenet" or layout.unit == "bottleneck" or shortcut == "conv"
+    for key, value in given.items():
+        check_choice("option", key, keyword_names())
+        if key in CHOICES:
+            check_choice(key, value, CHOICES[key])
+        if key in ("stages", "widths", "input_shape") and not isinstance(value, tuple):
+            raise UsageError(f"{key} must be a sequence of numbers, not {value!r}.")
+    for count in given.get("stages", ()):
+        check_count("A stage's number of units", count, high=MAX_DEPTH)
+    check_count("The number of stages", len(given.get("stages", (1,))), high=MAX_STAGES)
+    layout = names.find_layout(plain(depth), *(given.get(key) for key in names.Layout._fields))
+    family, chosen = FAMILIES[layout.family], {"shortcut": "identity"} | given
+    stem = STEMS[given.get("stem", family.stem)]
+    size = stem.image_size if given.get("include_top", True) else None
+    widths = given.get("widths") or tuple(family.width * family.growth**stage for stage in range(len(layout.stages)))
+    projects = layout.family == "imagenet" or len(UNITS[layout.unit]) > 2 or chosen["shortcut"] == "conv"
     defaults: dict[str, Any] = {
-        "stem": stem,
+        "widths": widths,
+        "stem": family.stem,
+        "stem_width": widths[0],
         "downsample": "projection" if projects else "zero_pad",
-        "stride_on": row.stride_on,
+        "stride_on": family.stride_on,
         "input_shape": (size, size, 3),
-        "classes": row.classes,
-        **SHORTCUTS[shortcut],
+        "classes": family.classes,
+        "output_stride": max(32, stem.stride * 2 ** (len(layout.stages) - 1)),
+        **{name: s.values[0] for f in CHOICES for name, s in settings_of(f, chosen.get(f)).items()},
     }
-    return Architecture(*layout, **defaults | given)
+    values = defaults | given | layout._asdict()
+    settings = tuple((name, values.pop(name)) for name in all_settings() if name in values)
+    return Architecture(**values, settings=settings)
 
 
-def parse_name(name: str) -> dict[str, Any] | None:
-    """The keywords of `expand` that a name such as `resnetv2_110` stands for, if it is one."""
-    match = re.fullmatch(r"([a-z]+(?:v2_)?)[-_]?(\d{1,9})", name.lower())
-    return {"depth": int(match[2]), **KINDS[match[1]]} if match and match[1] in KINDS else None
+def check_input_shape(shape: Any) -> None:
+    if has_channels_first(shape := plain(shape) if hasattr(shape, "__len__") else ()):
+        raise UsageError(f"input_shape is {shape}, with its channels first. Give it as (height, width, channels).")
 
 
-def _depth(layout: Layout) -> int:
-    return sum(layout.stages) * len(UNITS[layout.unit]) + 2
-
-
-def _layouts(depth: int, family: str | None, unit: str | None) -> Iterator[Layout]:
-    """The nets of this depth, the usual reading first. One-conv units are only built on request."""
-    formulas = [Layout("cifar", name, ((depth - 2) // (3 * len(convs)),) * 3) for name, convs in UNITS.items()]
-    for layout in (*NAMED_LAYOUTS, *formulas):
-        wanted_family = layout.family == family if family else layout.family != "vgg"
-        wanted_unit = layout.unit == unit if unit else layout.unit != "single" or family == "vgg"
-        if _depth(layout) == depth and min(layout.stages) > 0 and wanted_family and wanted_unit:
-            yield layout
-
-
-def _find_layout(depth: int, family: str | None, unit: str | None) -> Layout:
-    check_count("depth", depth, high=MAX_DEPTH)
-    check_choice("family", family, (*FAMILIES, None))
-    check_choice("unit", unit, (*UNITS, None))
-    if layout := next(_layouts(int(depth), family, unit), None):
-        return layout
-    nearest = [
-        next((str(other) for other in side if any(_layouts(other, family, unit))), None)
-        for side in (range(depth, 0, -1), range(depth, MAX_DEPTH + 1))
-    ]
-    kind = " ".join(filter(None, (family, unit, "net")))
-    valid = " and ".join(filter(None, nearest)) or "none"
-    raise UsageError(f"No {kind} has depth {depth}. The nearest valid depths: {valid}.")
+def _check_number(name: str, value: Any, within: tuple[float, float]) -> None:
+    if not (isinstance(value, Real) and within[0] <= float(value) < within[1]):
+        raise UsageError(f"{name} must be at least {within[0]:g} and below {within[1]:g}, not {value!r}.")

@@ -1,7 +1,7 @@
 """A network as a chain of stem, units and head, each of which can be called on any tensor.
 
 Called on a Keras input, a chain lays out the flat graph. Called on real tensors, it lets the trainer loop
-over units and lets an analysis delete or move them, with no graph surgery.
+over units and lets an analysis delete, move or watch them, with no graph surgery.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -45,29 +45,35 @@ class Unit:
     after: Steps
     gate: Steps = ()
     gates_branch: bool = False
+    attention: Steps = ()  # from the branch's output to a factor for each of its channels
 
-    def __call__(self, x: Tensor, training: bool | None = None, factor: Tensor = None, skip: bool = False) -> Tensor:
-        return self.join(*self.split(x, training, factor, skip), training)
+    def __call__(self, x: Tensor, training: bool | None = None, factors: Tensor = None, skip: bool = False) -> Tensor:
+        return self.join(*self.split(x, training, factors, skip), training)
 
     def split(
-        self, x: Tensor, training: bool | None = None, factor: Tensor = None, skip: bool = False
+        self, x: Tensor, training: bool | None = None, factors: Tensor = None, skip: bool = False
     ) -> tuple[Tensor, Tensor]:
-        """The two terms of the sum. The branch is multiplied by `factor`, or with `skip` not run if that is 0."""
+        """The two terms of the sum. The branch is multiplied by its factor, or with `skip` not run if that is 0."""
         x = apply(self.shared, x, training)
         h = None if self.shortcut is None else apply(self.shortcut, x, training)
         if self.branch is None:
             f = None
-        elif factor is None:
-            f = apply(self.branch, x, training)
+        elif factors is None:
+            f = self._residual(x, training)
         elif skip:
-            f = _run_if(factor > 0, self.branch, x, like=h) * factor
+            layers, factor = layers_of((*self.branch, *self.attention)), factors[self.number]
+            f = _train_if(factor > 0, lambda: self._residual(x, True), layers, like=h) * factor
         else:
-            f = apply(self.branch, x, training) * factor
+            f = self._residual(x, training) * factors[self.number]
         if self.gate:
             g = apply(self.gate, x, training)
             h = (1 - g) * h
             f = g * f if self.gates_branch and f is not None else f
         return h, f
+
+    def _residual(self, x: Tensor, training: bool | None) -> Tensor:
+        f = apply(self.branch or (), x, training)
+        return f * apply(self.attention, f, training) if self.attention else f
 
     def join(self, h: Tensor, f: Tensor, training: bool | None = None) -> Tensor:
         total = h if f is None else f if h is None else self.add([h, f])
@@ -75,7 +81,7 @@ class Unit:
 
     @property
     def layers(self) -> list[keras.Layer]:
-        paths = (self.shared, self.branch, self.shortcut, self.gate, (self.add,), self.after)
+        paths = (self.shared, self.branch, self.attention, self.shortcut, self.gate, (self.add,), self.after)
         return layers_of(step for steps in paths for step in steps or ())
 
     @property
@@ -84,20 +90,34 @@ class Unit:
         return self.keeps_shape and not self.shared
 
     def map(self, edit: Callable[[Steps], Steps]) -> "Unit":
-        shared, gate, after = edit(self.shared), edit(self.gate), edit(self.after)
+        shared, gate, after, attention = map(edit, (self.shared, self.gate, self.after, self.attention))
         branch, shortcut = self.branch and edit(self.branch), self.shortcut and edit(self.shortcut)
-        return replace(self, shared=shared, branch=branch, shortcut=shortcut, gate=gate, after=after)
+        return replace(
+            self, shared=shared, branch=branch, shortcut=shortcut, gate=gate, after=after, attention=attention
+        )
+
+    def scaled(self, scale: keras.Layer) -> "Unit":
+        """The unit with all that its branch gives passed through one more layer, which multiplies it."""
+        if self.attention:
+            return replace(self, attention=(*self.attention, scale))
+        return replace(self, branch=(*(self.branch or ()), scale))
+
+    def without_branch(self) -> "Unit":
+        return replace(self, branch=None, attention=())
 
 
-def _run_if(condition: Tensor, steps: Steps, x: Tensor, like: Tensor) -> Tensor:
-    """Train a steps or give zeros, doing only the work of one. A `cond` may not assign, so BN's averages leave it."""
-    layers = layers_of(steps)
+Visit = Callable[[Unit, Tensor, Tensor], Tensor]
+"""What to do in place of calling a unit, given the unit, its input, and the factors of all branches."""
+
+
+def _train_if(condition: Tensor, branch: Callable[[], Tensor], layers: list[keras.Layer], like: Tensor) -> Tensor:
+    """Train a branch or give zeros, doing only the work of one. A `cond` may not assign, so BN's averages leave it."""
     values = [(weight, ops.convert_to_tensor(weight)) for layer in layers for weight in layer.trainable_weights]
     averages = [(w, ops.convert_to_tensor(w)) for layer in layers for w in layer.non_trainable_weights]
 
     def taken() -> tuple[Tensor, list[Tensor]]:
         with keras.StatelessScope(values + averages) as scope:
-            y = apply(steps, x, training=True)
+            y = branch()
         return y, [scope.get_current_value(variable) for variable, _ in averages]
 
     y, updated = ops.cond(condition, taken, lambda: (ops.zeros_like(like), [value for _, value in averages]))
@@ -117,15 +137,15 @@ class Chain:
     classifier: keras.layers.Dense | None
     sampler: UnitSampler | None = None
 
-    def __call__(self, images: Tensor, training: bool | None = None, skip: bool = False) -> Tensor:
-        return self.head(self.stages(images, training, skip)[-1])
+    def __call__(self, images: Tensor, training: bool | None = None, visit: Visit | None = None) -> Tensor:
+        return self.head(self.stages(images, training, visit)[-1])
 
-    def stages(self, images: Tensor, training: bool | None = None, skip: bool = False) -> list[Tensor]:
-        """The output of each stage. The last has passed through the tail."""
+    def stages(self, images: Tensor, training: bool | None = None, visit: Visit | None = None) -> list[Tensor]:
+        """The one walk through the net. Gives the output of each stage, the last of them after the tail."""
         factors = apply((self.sampler,), images, training) if self.sampler else None
         x, outputs = apply(self.stem, images, training), {}
         for unit in self.units:
-            x = outputs[unit.stage] = unit(x, training, None if factors is None else factors[unit.number], skip)
+            x = outputs[unit.stage] = visit(unit, x, factors) if visit else unit(x, training, factors)
         return [*list(outputs.values())[:-1], apply(self.tail, x, training)]
 
     def head(self, features: Tensor) -> Tensor:
@@ -162,4 +182,4 @@ class Chain:
         """The same layers with the units in another order, or without some branches. Both go by `Unit.number`."""
         by_number = {unit.number: unit for unit in self.units}
         units = [by_number[number] for number in order] or self.units
-        return replace(self, units=tuple(replace(u, branch=None) if u.number in deleted else u for u in units))
+        return replace(self, units=tuple(u.without_branch() if u.number in deleted else u for u in units))

@@ -18,6 +18,8 @@ from keras_resnets.nets.chain import Chain
 Changes = dict[str, dict[str, dict[str, Any]]]
 """For each changed layer, the entries of its `"config"` and the settings of its `"variables"` that differ."""
 
+_ADVICE = "Your own functions and classes need a name and @keras.saving.register_keras_serializable()."
+
 
 def find(chain: Chain, net: Architecture, prefix: str) -> Changes:
     """Compare the layers with new ones, which are made under the global dtype policy."""
@@ -26,11 +28,11 @@ def find(chain: Chain, net: Architecture, prefix: str) -> Changes:
     random.setstate(state)
     changes = {}
     for layer in chain.layers:
-        usual = _serialised(built[layer.name].get_config())
-        config = {k: v for k, v in _serialised(layer.get_config()).items() if k != "trainable" and v != usual.get(k)}
+        usual = serialised(built[layer.name].get_config())
+        config = {k: v for k, v in serialised(layer.get_config()).items() if k != "trainable" and v != usual.get(k)}
         variables = {weight.name: settings for weight in layer.weights if (settings := _settings(weight, layer))}
         if config or variables:
-            changes[layer.name.removeprefix(prefix)] = {"config": config, "variables": _serialised(variables)}
+            changes[layer.name.removeprefix(prefix)] = {"config": config, "variables": serialised(variables)}
     return changes
 
 
@@ -44,9 +46,20 @@ def check(chain: Chain, changes: Changes, prefix: str) -> None:
             except Exception as error:  # each of Keras' registries raises its own
                 settings = ", ".join([*change["config"], *change["variables"]])
                 raise UsageError(
-                    f"The model could not be loaded again, because of a change to {layer.name} ({settings}). Your own "
-                    "functions and classes need a name and @keras.saving.register_keras_serializable()."
+                    f"The model could not be loaded again, because of a change to {layer.name} ({settings}). {_ADVICE}"
                 ) from error
+
+
+def check_model(model: keras.Model) -> None:
+    """The same for a whole model of the user's."""
+    state = random.getstate()
+    try:
+        config = {key: value for key, value in serialised(model).items() if key != "compile_config"}
+        keras.saving.deserialize_keras_object(config, safe_mode=True)
+    except Exception as error:
+        cause = str(error).strip().splitlines()[0][:200]
+        raise UsageError(f"The model could not be loaded again once saved. {_ADVICE} Keras said: {cause}") from error
+    random.setstate(state)
 
 
 def in_layers(chain: Chain, changes: Changes, prefix: str) -> Chain:
@@ -74,11 +87,11 @@ def _settings(weight: keras.Variable, layer: keras.Layer) -> dict[str, Any]:
 
 
 def _changed(layer: keras.Layer, config: dict[str, Any]) -> keras.Layer:
-    whole = _serialised(layer)
+    whole = serialised(layer)
     return keras.saving.deserialize_keras_object(whole | {"config": whole["config"] | config}, safe_mode=True)
 
 
-def _serialised(value: Any) -> Any:
+def serialised(value: Any) -> Any:
     """As JSON, and without the numbers that Keras gives to objects which it meets twice."""
     with warnings.catch_warnings(action="ignore"):
         text = json.dumps(keras.saving.serialize_keras_object(value))

@@ -9,10 +9,13 @@ import numpy as np
 from keras import ops
 
 from keras_resnets._backend.tensors import Tensor
+from keras_resnets.data.card import Card
 
 # Torchvision's ImageNet statistics, on a scale of 0 to 1.
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
+
+NORM_LAYERS = (keras.layers.BatchNormalization, keras.layers.GroupNormalization)
 
 register = keras.saving.register_keras_serializable("keras_resnets")
 
@@ -52,14 +55,46 @@ class BatchNormalization(keras.layers.BatchNormalization):
 
 @register
 class Conv2D(keras.layers.Conv2D):
-    """Keras' conv. On AVX2, oneDNN trains it fifty times slower if the map is smaller than the kernel, so it pads."""
+    """Keras' conv, kept off TensorFlow's slow kernels.
+
+    A net's first conv also keeps its card, which so goes along into any model that is made from these layers.
+    """
+
+    card: Card | None = None
 
     def convolution_op(self, inputs: Tensor, kernel: Tensor) -> Tensor:
-        size = self.kernel_size[0]
-        if self.padding == "valid" or all(side is None or side >= size for side in inputs.shape[1:3]):
-            return super().convolution_op(inputs, kernel)
-        margin = (size // 2 * self.dilation_rate[0],) * 2
-        return ops.conv(ops.pad(inputs, ((0, 0), margin, margin, (0, 0))), kernel, dilation_rate=self.dilation_rate)
+        size, padding = self.kernel_size[0], self.padding
+        # On AVX2, oneDNN trains a conv fifty times slower if the map is smaller than the kernel.
+        if padding == "same" and any(side is not None and side < size for side in inputs.shape[1:3]):
+            margin = (size // 2 * self.dilation_rate[0],) * 2
+            inputs, padding = ops.pad(inputs, ((0, 0), margin, margin, (0, 0))), "valid"
+        convolve = ops.conv
+        if self.groups > 1 and keras.backend.backend() == "tensorflow":
+            from keras_resnets._backend.groups import grouped_conv as convolve
+        return convolve(inputs, kernel, strides=self.strides, padding=padding, dilation_rate=self.dilation_rate)
+
+    def save_own_variables(self, store: Any) -> None:
+        super().save_own_variables(store)
+        if self.card:
+            self.card.write(store)
+
+    def load_own_variables(self, store: Any) -> None:
+        super().load_own_variables({key: store[key] for key in store.keys() if key != "card"})  # noqa: SIM118
+        self.card = Card.read(store) or self.card
+
+
+@register
+class StandardizedConv2D(Conv2D):
+    """A conv whose filters each get a mean of 0 and a variance of 1 before use, as in Big Transfer."""
+
+    def convolution_op(self, inputs: Tensor, kernel: Tensor) -> Tensor:
+        return super().convolution_op(inputs, ops.cast(standardized(kernel), self.compute_dtype))
+
+
+def standardized(kernel: Tensor) -> Tensor:
+    kernel = ops.cast(kernel, "float32")
+    centred = kernel - ops.mean(kernel, axis=(0, 1, 2))
+    return centred * ops.rsqrt(ops.mean(centred * centred, axis=(0, 1, 2)) + 1e-8)
 
 
 @register
@@ -133,12 +168,14 @@ class UnitSampler(keras.layers.Layer):
         return super().get_config() | own
 
 
-def conv(name: str, filters: int, kernel: int, stride: int = 1, dilation: int = 1, **options: Any) -> list[Any]:
+def conv(
+    name: str, filters: int, kernel: int, stride: int = 1, dilation: int = 1, kind: type = Conv2D, **options: Any
+) -> list[Any]:
     """A conv without bias, with He initialisation by fan-out, padded equally on all sides."""
     # Keras' "same" pads only the bottom and right of an even map when it strides.
     explicit = stride > 1 and kernel > 1
     he_normal = keras.initializers.VarianceScaling(2.0, "fan_out", "untruncated_normal")
-    layer = Conv2D(
+    layer = kind(
         filters,
         kernel,
         strides=stride,
@@ -159,6 +196,11 @@ def classifier(name: str, classes: int, activation: str | None) -> keras.layers.
     """The last layer, initialised as in Torch, and in float32 under any policy."""
     uniform = keras.initializers.VarianceScaling(1 / 3, "fan_in", "uniform")
     return keras.layers.Dense(classes, activation, kernel_initializer=uniform, dtype="float32", name=name)
+
+
+def has_trained(layer: keras.Layer) -> bool:
+    """Whether this is a norm that has met images. The first step moves its averages, or its offsets."""
+    return any(weight.numpy().any() for weight in layer.weights if weight.name in ("moving_mean", "beta"))
 
 
 @contextmanager

@@ -17,17 +17,19 @@ from keras_resnets.data.memory import Memory
 from keras_resnets.data.transform import Transform
 from keras_resnets.errors import UsageError, check_format
 from keras_resnets.nets import changes as layer_changes
-from keras_resnets.nets.architecture import MAX_DEPTH, STEMS, Architecture
+from keras_resnets.nets.architecture import CHOICES, Architecture, expand, settings_of
 from keras_resnets.nets.assembly import build_chain
 from keras_resnets.nets.chain import Chain
 from keras_resnets.nets.changes import Changes
-from keras_resnets.nets.layers import Normalize, register
+from keras_resnets.nets.layers import NORM_LAYERS, Conv2D, Normalize, has_trained, register
+from keras_resnets.nets.names import MAX_DEPTH
+from keras_resnets.nets.stems import STEMS
 
 MODEL_FORMAT = 2
 
 # The fields that can change what a net computes without changing the shape of any weight.
 _UNSEEN_FIELDS = (
-    *("stages", "placement", "shortcut", "stride_on", "shortcut_scale", "branch_scale", "shortcut_dropout"),
+    *("stages", "placement", "shortcut", "stem", "downsample", "stride_on", "anti_alias", "activation", "standardize"),
     *("test_factors", "order", "deleted"),
 )
 
@@ -68,6 +70,14 @@ class ResNet(keras.Model):
         self.adopt(card or Card(Transform((stem.image_size, stem.image_size), stem.crop_fraction)))
 
     @property
+    def card(self) -> Card:
+        """The memory is the layers', as other models may share and train them."""
+        return replace(self._card, memory=(self._first_conv().card or self._card).memory)
+
+    def _first_conv(self) -> Conv2D:
+        return next(step for step in self.chain.stem if isinstance(step, Conv2D))
+
+    @property
     def class_names(self) -> list[str] | None:
         """The name of each output, if known."""
         return list(self.card.class_names) if self.card.class_names else None
@@ -76,8 +86,7 @@ class ResNet(keras.Model):
     def class_names(self, names: Sequence[str] | None) -> None:
         if names is not None and len(names) != self.architecture.classes:
             raise UsageError(f"The model has {self.architecture.classes} classes, not {len(names)}.")
-        names = None if names is None else tuple(map(str, names))
-        self.card: Card = replace(self.card, class_names=names, given=self.card.given | {"class_names"})
+        self.adopt(self.card.naming(names))
 
     @property
     def transform(self) -> Transform:
@@ -95,9 +104,9 @@ class ResNet(keras.Model):
 
     @property
     def is_trained(self) -> bool:
-        """Whether any training has gone into its weights. The first step moves every BN's averages."""
-        first = next(layer for layer in self.layers if isinstance(layer, keras.layers.BatchNormalization))
-        return bool(self.card.memory or first.moving_mean.numpy().any())
+        """Whether any training has gone into its weights."""
+        norms = (layer for layer in self.chain.layers if isinstance(layer, NORM_LAYERS))
+        return bool(self.card.memory) or has_trained(next(norms))
 
     def normalize_with(self, mean: Any = None, std: Any = None) -> None:
         """Set the mean and standard deviation of each channel, given on a scale of 0 to 1."""
@@ -110,7 +119,7 @@ class ResNet(keras.Model):
             if values.size not in (1, variable.shape[0]) or values.max() > 1 or (name == "std" and values.min() <= 0):
                 raise UsageError(f"{name} needs one value from 0 to 1 for each channel, not {values}.")
             variable.assign(255 * np.resize(values, variable.shape))
-            self.card = replace(self.card, given=self.card.given | {name})
+            self.adopt(replace(self.card, given=self.card.given | {name}))
 
     def unfreeze(self, batch_norm: bool = False) -> None:
         """Make the layers trainable. Unlike `trainable = True`, this leaves BN frozen unless asked."""
@@ -120,11 +129,9 @@ class ResNet(keras.Model):
                 layer.trainable = batch_norm
 
     def adopt(self, card: Card) -> None:
-        """Take what fits of a card: a fixed input shape decides the size, and names need a head to match."""
+        """Take what fits of a card."""
         net = self.architecture
-        height, width = (own or other for own, other in zip(net.input_shape, card.transform.size, strict=False))
-        names = card.class_names if net.include_top and len(card.class_names or ()) == net.classes else None
-        self.card = replace(card, transform=replace(card.transform, size=(height, width)), class_names=names)
+        self._card = self._first_conv().card = card.fitting(net.input_shape, net.classes if net.include_top else None)
 
     def role(self, layer: keras.Layer) -> str:
         """A layer's name without the model's prefix."""
@@ -133,7 +140,8 @@ class ResNet(keras.Model):
     def call(self, inputs: Tensor, training: bool | None = None, mask: Tensor = None) -> Tensor:
         if training and self.chain.sampler:
             # The flat graph can only multiply a dropped branch by zero. The chain does not run it.
-            return self.chain(self._standardize_inputs(inputs)[0], training=True, skip=True)
+            images = self._standardize_inputs(inputs)[0]
+            return self.chain(images, True, lambda unit, x, factors: unit(x, True, factors, skip=True))
         return super().call(inputs, training=training, mask=mask)
 
     # A model is saved as its architecture, not as its graph, which Keras could not load past 1,000 layers.
@@ -174,8 +182,12 @@ class ResNet(keras.Model):
             return layer_changes.find(self.chain, self.architecture, self.prefix)
 
     def describe(self) -> dict[str, Any]:
-        own = {"architecture": self.architecture.to_json(), "card": self.card.to_json(), "changes": self.find_changes()}
-        return {"format": MODEL_FORMAT} | own
+        own = {
+            "architecture": self.architecture.keywords(),
+            "card": self.card.to_json(),
+            "changes": self.find_changes(),
+        }
+        return json.loads(json.dumps({"format": MODEL_FORMAT} | own))
 
     @classmethod
     def from_description(cls, description: dict[str, Any], **options: Any) -> "ResNet":
@@ -189,17 +201,13 @@ class ResNet(keras.Model):
 
     def save_own_variables(self, store: Any) -> None:
         store["description"] = np.frombuffer(json.dumps(self.describe()).encode(), np.uint8)
-        for part, digests in self.card.memory.digests.items():
-            store[f"memory_{part}"] = digests
 
     def load_own_variables(self, store: Any) -> None:
         if "description" in store:
             description = json.loads(bytes(store["description"]))
             architecture, card = read_description(description)
             self.check_fit(unseen_fields(architecture))
-            parts = [key for key in store.keys() if key.startswith("memory_")]  # noqa: SIM118
-            digests = {key.removeprefix("memory_"): np.asarray(store[key]) for key in parts}
-            self.adopt(replace(card, memory=Memory(digests, {} if description["format"] == 1 else None)))
+            self.adopt(replace(card, memory=Memory({}, {} if description["format"] == 1 else None)))
 
     def check_fit(self, trained_with: dict[str, Any]) -> None:
         """Refuse weights whose own graph computed something else."""
@@ -212,19 +220,22 @@ class ResNet(keras.Model):
 
 
 def unseen_fields(net: Architecture) -> dict[str, Any]:
-    return {name: getattr(net, name) for name in _UNSEEN_FIELDS if name != "stride_on" or net.unit == "bottleneck"}
+    idle = {"stride_on": "bottleneck" not in net.unit, "downsample": net.shortcut in ("none", "conv")}
+    settings = {name: s for field in CHOICES for name, s in settings_of(field, getattr(net, field)).items()}
+    names = [*_UNSEEN_FIELDS, *(name for name, setting in settings.items() if not setting.only_at_start)]
+    return {name: getattr(net, name) for name in names if not idle.get(name)}
 
 
 def read_description(description: dict[str, Any]) -> tuple[Architecture, Card]:
     check_format("The model", description.get("format"), MODEL_FORMAT)
-    return Architecture.from_json(description["architecture"]), Card.from_json(description["card"])
+    return expand(**description["architecture"]), Card.from_json(description["card"])
 
 
 def require_ours(model: Any) -> ResNet:
     if not isinstance(model, ResNet):
         raise UsageError(
-            f"This needs a model made by ResNetV1, ResNetV2, PlainNet or from_pretrained, not a "
-            f"{type(model).__name__}. Use Keras' own fit, evaluate and predict for other models."
+            f"This needs our chain of units, so a model made by ResNetV1, ResNetV2, PlainNet or from_pretrained, and "
+            f"not a {type(model).__name__}. Other models work in train, evaluate, predict and export."
         )
     return model
 

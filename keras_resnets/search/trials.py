@@ -24,11 +24,11 @@ from keras_resnets._support.values import plain
 from keras_resnets.data import Data, holdout, load_data, version1
 from keras_resnets.data.memory import Memory
 from keras_resnets.errors import DivergedError, UsageError, check_choice, check_count
-from keras_resnets.nets.architecture import SHORTCUT_SETTINGS, expand
+from keras_resnets.nets.architecture import Architecture, all_settings, expand, keyword_names
 from keras_resnets.nets.model import ResNet
-from keras_resnets.recipes import Recipe
+from keras_resnets.recipes import Outline, Recipe
 from keras_resnets.search.results import SearchResult
-from keras_resnets.search.space import ResNetHyperModel, named_options
+from keras_resnets.search.space import ResNetHyperModel, label, named_options
 from keras_resnets.training import job, plan
 from keras_resnets.training.trainer import train_in_format
 from keras_resnets.zoo.loading import load_model
@@ -44,7 +44,7 @@ def search(
     data: Any,
     model: str | Mapping[str, Any] | ResNet | None = None,
     *,
-    space: str = "both",
+    space: str | Sequence[str] = "both",
     depths: Sequence[int] | None = None,
     learning_rates: Sequence[float] | None = None,
     choices: Mapping[str, Sequence[Any]] | None = None,
@@ -80,25 +80,28 @@ def search(
         raise UsageError("A search uses the devices of one machine. Unset TF_CONFIG.")
     whole = load_data(data)
     data = whole.only("train", "val")
-    plan.check_classes(data)
     options = None if model is None else named_options(model)
-    name = expand(**plan.fit_to_data(options, data, image_size)).name
-    folder = files.as_path(out or Path("searches", f"{data.name}-{name}-{space}"))
+    name = _expand(plan.Profile.of(data, image_size).keywords(options)).name
+    folder = files.as_path(
+        out or Path("searches", f"{data.name}-{name}-{space if isinstance(space, str) else ','.join(space)}")
+    )
     stored = SEARCH.read(folder) if (folder / SEARCH.record).exists() else {}
     version = stored.get("format", SEARCH.version)
     splits = version1.for_search(whole) if version == 1 else holdout.for_search(whole)
     data = splits.only("train", "val")
-    base = plan.fit_to_data(options, data, image_size)
+    base = plan.Profile.of(data, image_size).keywords(options)
     hypermodel = ResNetHyperModel(base, space, depths=depths, learning_rates=learning_rates, choices=choices)
-    net, asked = expand(**base), job.request(recipe, epochs=epochs, batch_size=batch_size)
+    net, asked = _expand(base), job.request(recipe, epochs=epochs, batch_size=batch_size)
     # All variants get one recipe. That of a v2 net has the warm-up which Identity Mappings gives them all.
-    v2 = replace(net, placement="full_preact")
+    v2 = Outline(net.input_shape, net.stem)
     recipe = job.own_recipe(
-        stored, asked, plan.choose_recipe(recipe, v2, False, data, epochs=epochs, batch_size=batch_size)
+        stored,
+        asked,
+        plan.choose_recipe(recipe, v2, False, len(data.split("train")), epochs=epochs, batch_size=batch_size),
     )
     settings = {
         "data": version1.fingerprint(data) if version == 1 else data.fingerprint(),
-        "architecture": net.to_json(),
+        "architecture": net.keywords(),
         "space": hypermodel.searched,
         "choices": hypermodel.choices,
         "tuner": tuner,
@@ -109,15 +112,17 @@ def search(
     result = SearchResult(folder, [])
 
     def try_variant(values: dict[str, Any]) -> float:
-        variant = " ".join(f"{k}={v:g}" if not isinstance(v, str) else v for k, v in values.items())
-        rate = values.pop("learning_rate", recipe.learning_rate)
+        variant = " ".join(v if k in ("placement", "shortcut") else f"{k}={label(v)}" for k, v in values.items())
+        rate = values.get("learning_rate", recipe.learning_rate)
         for seed in range(seeds if all(trial["variant"] != variant for trial in result.trials) else 0):
             path = folder / "trials" / f"{variant.replace(' ', '-')}-seed{seed}"
             if not _is_over(path):
                 note(f"Trial {len(result.trials) + 1}: {variant}, seed {seed}")
                 options = {"precision": precision, "seed": seed, "out": path, "strategy": strategy}
                 with suppress(DivergedError):
-                    train_in_format(version, data, base | values, recipe=recipe.replace(learning_rate=rate), **options)
+                    train_in_format(
+                        version, data, hypermodel.keywords(values), recipe=recipe.replace(learning_rate=rate), **options
+                    )
                 keras.backend.clear_session()
             result.trials.append({"trial": len(result.trials) + 1, "variant": variant} | _row(path))
             files.write_csv(folder / "trials.csv", result.trials)
@@ -131,6 +136,10 @@ def search(
         _consult(tuner, max_trials or (None if tuner == "grid" else 10), hypermodel, try_variant)
         _conclude(result, splits)
     return result
+
+
+def _expand(keywords: Mapping[str, Any]) -> Architecture:
+    return expand(**{key: value for key, value in keywords.items() if key in keyword_names()})
 
 
 def _consult(
@@ -159,7 +168,7 @@ def _row(path: Path) -> dict[str, Any]:
     record = RUN.read(path)
     settings, results = record["settings"], record["results"]
     return {
-        **{name: settings["architecture"][name] for name in ("placement", "shortcut", *SHORTCUT_SETTINGS)},
+        **{name: settings["architecture"].get(name) for name in ("placement", "shortcut", *all_settings())},
         "model": record["model"],
         "learning_rate": settings["recipe"]["learning_rate"],
         "seed": settings["seed"],

@@ -1,12 +1,11 @@
 """A model as a pure function of three flat vectors.
 
 With all weights in one vector, the optimiser, the all-reduce and a checkpoint each handle one tensor instead
-of thousands. The vectors follow the chain, so a run of equal units is a matrix with a row for each, and a loop
+of thousands. The vectors follow the layers' order, so many equal units are a matrix with a row for each, and a loop
 over the rows traces the unit once.
 """
 
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Callable, Iterable, Sequence
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -15,8 +14,8 @@ import numpy as np
 from keras import ops
 
 from keras_resnets._backend.tensors import Tensor
-from keras_resnets.nets.chain import Unit, apply, layers_of
-from keras_resnets.nets.model import ResNet
+from keras_resnets.nets.chain import Unit
+from keras_resnets.nets.net import ChainNet, Net
 
 # A loop is traced much sooner than its units one by one, and runs a few percent slower. Up to ResNet-110 and
 # ResNet-164, whose stages have 18 units, tracing each costs only seconds.
@@ -31,15 +30,15 @@ class Vectors(NamedTuple):
     seeds: Any  # the state of the layers that draw random numbers
 
 
-def _variables(layers: Sequence[keras.Layer]) -> Vectors:
-    return Vectors(
-        [weight for layer in layers for weight in layer.trainable_weights],
-        [weight for layer in layers for weight in layer.non_trainable_weights],
-        [layer.seed_generator.state for layer in layers if hasattr(layer, "seed_generator")],
-    )
+class Block(NamedTuple):
+    """A stretch of the vectors."""
+
+    variables: Vectors
+    loop: tuple[Unit, ...]  # the equal units that it holds, if they are looped over
+    is_head: bool
 
 
-def _size(variables: Sequence[keras.Variable]) -> int:
+def _size(variables: Iterable[keras.Variable]) -> int:
     return sum(int(np.prod(variable.shape)) for variable in variables)
 
 
@@ -48,17 +47,32 @@ def _cut(vector: Tensor, sizes: Sequence[int]) -> list[Tensor]:
     return [ops.reshape(piece, (size,)) for piece, size in zip(pieces, sizes, strict=True)]
 
 
-def _call(function: Callable[[], Tensor], variables: Vectors, values: Vectors) -> tuple[Tensor, Tensor]:
-    """Call a function with these values in place of its variables. Gives its result and the new averages."""
-    mapping = [
-        (variable, ops.reshape(piece, variable.shape))
-        for group, vector in zip(variables, values, strict=True)
-        for variable, piece in zip(group, _cut(vector, [_size([v]) for v in group]), strict=True)
-    ]
-    with keras.StatelessScope(mapping) as scope:
-        result = function()
-    averages = [ops.reshape(scope.get_current_value(variable), (-1,)) for variable in variables.averages]
-    return result, ops.stop_gradient(ops.concatenate(averages) if averages else values.averages)
+def _values(variables: Sequence[keras.Variable], vector: Tensor) -> list[tuple[keras.Variable, Tensor]]:
+    pieces = _cut(vector, [_size([variable]) for variable in variables])
+    return [(variable, ops.reshape(piece, variable.shape)) for variable, piece in zip(variables, pieces, strict=True)]
+
+
+def _mapping(variables: Vectors, values: Vectors) -> list[tuple[keras.Variable, Tensor]]:
+    return [pair for group, vector in zip(variables, values, strict=True) for pair in _values(group, vector)]
+
+
+def _new_averages(scope: keras.StatelessScope, variables: Vectors, values: Vectors) -> Tensor:
+    pieces = [ops.reshape(ops.cast(scope.get_current_value(v), "float32"), (-1,)) for v in variables.averages]
+    return ops.stop_gradient(ops.concatenate(pieces) if pieces else values.averages)
+
+
+def _loops(net: ChainNet) -> list[tuple[Unit, ...]]:
+    """The long rows of units that differ only in their weights."""
+    if len(net.chain.units) < LOOP_FROM_UNITS:
+        return []
+    changes = net.model.find_changes()
+
+    def kind(unit: Unit) -> Any:
+        settings = [(layer.trainable, changes.get(net.model.role(layer), {}).get("config")) for layer in unit.layers]
+        return (unit.stage, settings, unit.branch is None) if unit.is_regular else unit.number
+
+    rows = (tuple(group) for _, group in groupby(net.chain.units, kind))
+    return [row for row in rows if len(row) >= max(LOOP_FROM_UNITS, 2)]
 
 
 class FlatNet:
@@ -67,41 +81,46 @@ class FlatNet:
     `scan` is the backend's loop. Without it, each unit is traced by itself, and none is skipped.
     """
 
-    def __init__(self, model: ResNet, scan: Callable[..., Any] | None) -> None:
-        self.chain, self.scan = model.chain, scan
-        self.recomputes = bool(scan) and model.architecture.depth >= RECOMPUTE_FROM_DEPTH
-        self.runs: list[list[Unit]] = []
-        for _, group in groupby(self.chain.units, self._kind):
-            units = list(group)
-            self.runs += [units] if scan and len(units) >= LOOP_FROM_UNITS else [[unit] for unit in units]
+    def __init__(self, net: Net, scan: Callable[..., Any] | None) -> None:
+        self.net, self.scan, self._trains = net, scan, {id(weight) for weight in net.trainable_weights()}
+        _ = net.gives_probabilities  # which may run the model, and cannot while it is traced
+        self.loops = _loops(net) if scan and isinstance(net, ChainNet) else []
+        self.recomputes = bool(self.loops) and net.model.architecture.depth >= RECOMPUTE_FROM_DEPTH
+        looped = {layer: loop for loop in self.loops for unit in loop for layer in unit.layers}
+        seen: set[int] = set()
         self._blocks = [
-            _variables(layers_of([self.chain.sampler, *self.chain.stem])),
-            *(_variables([layer for unit in units for layer in unit.layers]) for units in self.runs),
-            _variables(layers_of([*self.chain.tail, self.chain.classifier])),
+            Block(self._variables(layers, seen), *key)
+            for key, layers in groupby(net.layers, lambda layer: (looped.get(layer, ()), layer not in net.backbone))
         ]
-        self.variables = Vectors(*([v for block in kind for v in block] for kind in zip(*self._blocks, strict=True)))
-        self.classifier_size = _size(_variables(layers_of([self.chain.classifier])).weights)
+        self.variables = Vectors(*([v for block in self._blocks for v in block.variables[i]] for i in range(3)))
+
+    def _variables(self, layers: Iterable[keras.Layer], seen: set[int]) -> Vectors:
+        """Those of these layers that no earlier one has."""
+        found = Vectors([], [], [])
+        for layer in layers:
+            weights = [*layer.trainable_weights, *layer.non_trainable_weights]
+            stored = set(map(id, weights))
+            for variable in (*weights, *layer.variables):
+                if id(variable) not in seen:
+                    seen.add(id(variable))
+                    found[0 if id(variable) in self._trains else 1 if id(variable) in stored else 2].append(variable)
+        return found
 
     def stages_to_go(self) -> np.ndarray:
-        """For each weight before the classifier's, how many stages follow its own. The stem is stage 0."""
-        last = self.chain.units[-1].stage
-        stages = [0, *(units[0].stage for units in self.runs), last]
-        each = np.repeat(stages, [_size(block.weights) for block in self._blocks])
-        return last - each[: len(each) - self.classifier_size]
+        """For each weight before the head's, how many stages follow its own."""
+        stages = {id(w): stage for layer, stage in reversed(self.net.backbone.items()) for w in layer.weights}
+        weights = [weight for block in self._blocks if not block.is_head for weight in block.variables.weights]
+        last = max(self.net.backbone.values(), default=0)
+        return np.repeat([last - stages[id(w)] for w in weights], [_size([w]) for w in weights])
 
     def seeds(self, seed: Tensor) -> Tensor:
         """A different state for each layer that draws random numbers."""
         return ops.convert_to_tensor(np.arange(_size(self.variables.seeds), dtype=np.int32)) + seed
 
-    @staticmethod
-    def _kind(unit: Unit) -> Any:
-        """Units of one kind differ only in their weights."""
-        return (unit.stage, [layer.trainable for layer in unit.layers]) if unit.is_regular else unit.number
-
     def pack(self, kind: str, value: Callable[[keras.Variable], Any] = ops.convert_to_numpy) -> np.ndarray:
         """The `"weights"` or `"averages"` as a vector, or any other value for each of their variables."""
         pieces = [np.broadcast_to(value(v), v.shape).ravel() for v in getattr(self.variables, kind)]
-        return np.concatenate(pieces, dtype=np.float32)
+        return np.concatenate([np.zeros(0), *pieces], dtype=np.float32)
 
     def unpack(self, state: dict[str, np.ndarray]) -> None:
         """Give the model's variables the weights and averages of a state."""
@@ -109,43 +128,62 @@ class FlatNet:
         vector = np.concatenate([state["weights"], state["averages"]])
         pieces = np.split(vector, np.cumsum([_size([variable]) for variable in variables])[:-1])
         for variable, piece in zip(variables, pieces, strict=True):
-            variable.assign(piece.reshape(variable.shape))
+            variable.assign(piece.reshape(variable.shape).astype(variable.dtype))
+
+    def penalties(self, weights: Tensor) -> list[Tensor]:
+        """What the user's regularisers add to the loss."""
+        if not any(variable.regularizer for variable in self.variables.weights):
+            return []
+        return [v.regularizer(value) for v, value in _values(self.variables.weights, weights) if v.regularizer]
+
+    def constrained(self, weights: Tensor) -> Tensor:
+        if not any(variable.constraint for variable in self.variables.weights):
+            return weights
+        values = [
+            v.constraint(value) if v.constraint else value for v, value in _values(self.variables.weights, weights)
+        ]
+        return ops.concatenate([ops.reshape(value, (-1,)) for value in values])
 
     def __call__(
         self, values: Vectors, images: Tensor, training: bool, head_only: bool = False
+    ) -> tuple[Tensor, Tensor, list[Tensor]]:
+        """The logits, the new averages, and the losses that the layers add."""
+        sizes = zip(*([_size(group) for group in block.variables] for block in self._blocks), strict=True)
+        parts = [
+            part._replace(weights=ops.stop_gradient(part.weights)) if head_only and not block.is_head else part
+            for block, part in zip(self._blocks, map(Vectors, *map(_cut, values, sizes)), strict=True)
+        ]
+        pairs = list(zip(self._blocks, parts, strict=True))
+        starts = {block.loop[0]: (block.loop, part) for block, part in pairs if block.loop}
+        looped, skip = {unit for loop in self.loops for unit in loop}, training and bool(self.scan)
+        loop_averages = {}
+
+        def visit(unit: Unit, x: Tensor, factors: Tensor) -> Tensor:
+            if unit in starts:
+                x, loop_averages[unit] = self._loop(*starts[unit], x, factors, training)
+            return x if unit in looped else unit(x, training, factors, skip)
+
+        mapping = [pair for block, part in pairs if not block.loop for pair in _mapping(block.variables, part)]
+        with keras.StatelessScope(mapping, collect_losses=True) as scope:
+            logits = self.net.logits(images, training, visit)
+        averages = [
+            loop_averages[block.loop[0]] if block.loop else _new_averages(scope, block.variables, part)
+            for block, part in pairs
+        ]
+        return logits, ops.concatenate(averages), scope.losses
+
+    def _loop(
+        self, units: tuple[Unit, ...], values: Vectors, x: Tensor, factors: Tensor, training: bool
     ) -> tuple[Tensor, Tensor]:
-        """The logits, and the new averages."""
-        chain = self.chain
-        sizes = zip(*([_size(group) for group in block] for block in self._blocks), strict=True)
-        first, *middle, last = map(Vectors, *map(_cut, values, sizes))
+        assert self.scan
+        variables = self._variables(units[0].layers, set())
 
-        def stem() -> tuple[Tensor, Tensor]:
-            factors = chain.sampler(images, training=training) if chain.sampler else None
-            return apply(chain.stem, images, training), factors
+        def one(x: Tensor, weights: Tensor, averages: Tensor, seeds: Tensor, number: Tensor) -> tuple[Tensor, Tensor]:
+            row = Vectors(weights, averages, seeds)
+            with keras.StatelessScope(_mapping(variables, row)) as scope:
+                x = units[0](x, training, None if factors is None else {units[0].number: factors[number]}, training)
+            return x, _new_averages(scope, variables, row)
 
-        def head() -> Tensor:
-            features = apply(chain.tail, x, training)
-            return chain.logits(ops.stop_gradient(features) if head_only else features)
-
-        (x, factors), stem_averages = _call(stem, self._blocks[0], first)
-        averages = [stem_averages]
-        for units, run_values in zip(self.runs, middle, strict=True):
-            x, new = self._run_units(units, run_values, x, factors, training)
-            averages.append(new)
-        logits, head_averages = _call(head, self._blocks[-1], last)
-        return logits, ops.concatenate([*averages, head_averages])
-
-    def _run_units(
-        self, units: list[Unit], values: Vectors, x: Tensor, factors: Tensor, training: bool
-    ) -> tuple[Tensor, Tensor]:
-        variables, skip = _variables(units[0].layers), training and bool(self.scan)
-
-        def one(x: Tensor, weights: Tensor, averages: Tensor, seeds: Tensor, number: Any) -> tuple[Tensor, Tensor]:
-            factor = None if factors is None else factors[number]
-            return _call(partial(units[0], x, training, factor, skip), variables, Vectors(weights, averages, seeds))
-
-        if len(units) == 1 or not self.scan:
-            return one(x, values.weights, values.averages, values.seeds, units[0].number)
         rows = [
             ops.reshape(vector, (len(units), _size(group))) for vector, group in zip(values, variables, strict=True)
         ]

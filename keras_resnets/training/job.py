@@ -1,6 +1,5 @@
 """All that decides the result of a run, and how a stored run is told to be the same one."""
 
-import hashlib
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,8 +8,8 @@ from keras_resnets.data import Data, holdout, version1
 from keras_resnets.data.memory import Memory
 from keras_resnets.data.transform import Transform
 from keras_resnets.inference import labels
-from keras_resnets.nets.architecture import Architecture
-from keras_resnets.nets.model import ResNet
+from keras_resnets.nets.architecture import expand
+from keras_resnets.nets.net import Net
 from keras_resnets.recipes import Recipe
 
 # The length of each named recipe in format 1, whose records do not say what was asked for.
@@ -21,7 +20,7 @@ _FIRST_EPOCHS = {"fast": (30,), "finetune": (15,), "paper": (30, 90)}
 class Job:
     """`version` is the run folder's. A run of format 1 goes on with the splits and the pixels that it began with."""
 
-    model: ResNet
+    net: Net
     data: Data
     memory: Memory  # of the weights that the run starts from
     recipe: Recipe
@@ -33,43 +32,36 @@ class Job:
     def settings(self) -> dict[str, Any]:
         """The same as plain values, which a folder's run must share in order to be continued."""
         fingerprint = version1.fingerprint(self.data) if self.version == 1 else self.data.fingerprint()
-        config = self.model.get_config()
         return {
             "data": {"fingerprint": fingerprint, "images": {name: len(s) for name, s in self.data.splits.items()}},
-            "architecture": config["architecture"],
-            "changes": config["changes"] if self.version > 1 else {},
-            "transform": plain(self.model.transform),
-            "start": self._start() if self.model.is_trained else "random",
-            "frozen": config["frozen"],
-            "recipe": plain(self.recipe),
+            **self.net.identity(),
+            **({"changes": {}} if self.version == 1 else {}),
+            **plain({"transform": self.net.card.transform, "recipe": self.recipe}),
             **plain({"precision": self.precision, "seed": self.seed, "sync_bn": self.sync_bn}),
         }
 
-    def _start(self) -> str:
-        """A digest of the trained weights, without the head, which may be fresh."""
-        digest = hashlib.sha256()
-        for weight in (weight for layer in self.model.chain.body for weight in layer.weights):
-            digest.update(weight.numpy().tobytes())
-        return digest.hexdigest()[:16]
 
-
-def lay_out(model: ResNet, data: Data, recipe: Recipe, version: int) -> tuple[Data, Memory]:
+def lay_out(net: Net, data: Data, recipe: Recipe, version: int) -> tuple[Data, Memory]:
     """A run's splits, with the model's outputs as labels. The model gets their names and their pixel range."""
-    memory = version1.recall(model.card.memory, data)
+    card = net.card
+    memory = version1.recall(card.memory, data)
     if version == 1:
         data = version1.for_training(data, recipe.validation)
     else:
-        data = holdout.for_training(labels.in_order_of(model, data) or data, memory, recipe.validation)
-        pixel_range = model.transform.pixel_range or data.split("train").pixel_range()
-        model.adopt(replace(model.card, transform=replace(model.transform, pixel_range=pixel_range)))
-    model.class_names = data.classes
+        data = holdout.for_training(labels.in_order_of(card, net.classes, data), memory, recipe.validation)
+        card = card.transforming(pixel_range=card.transform.pixel_range or data.split("train").pixel_range())
+    net.card = replace(card.naming(data.classes), test_transform=None)
     return data, memory
 
 
 def parsed(settings: dict[str, Any]) -> dict[str, Any]:
     """Stored settings, with the default of each field that their release did not have."""
-    kinds = {"architecture": Architecture, "transform": Transform, "recipe": Recipe}
-    return settings | {key: plain(kind(**settings[key])) for key, kind in kinds.items() if key in settings}
+    readers: dict[str, Any] = {
+        "architecture": lambda **f: expand(**f).keywords(),
+        "transform": Transform,
+        "recipe": Recipe,
+    }
+    return settings | {key: plain(read(**settings[key])) for key, read in readers.items() if key in settings}
 
 
 def request(recipe: Recipe | str | None, **changes: Any) -> dict[str, Any] | None:

@@ -46,7 +46,7 @@ class Loop:
         self._traced: set[bool] = set()
         self._saved_at = self._drawn_at = time.monotonic()
 
-    def run(self) -> tuple[dict[str, Any], DivergedError | None]:
+    def finish(self) -> tuple[dict[str, Any], DivergedError | None]:
         """Gives the final scores on each held-out split, or else why there are none."""
         if 0 < self.position < self.steps:
             progress.note(f"Continuing from step {self.position:,} of {self.steps:,}.")

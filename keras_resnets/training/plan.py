@@ -1,23 +1,53 @@
-"""What a run leaves unsaid comes from its data: the model, its shape and head, the recipe and the splits."""
+"""What a run leaves unsaid comes from its data. All flows one way: from the data to the model to the recipe."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
+import keras
 import numpy as np
 
 from keras_resnets import recipes
 from keras_resnets.data import Data
 from keras_resnets.errors import UsageError, check_count, some
 from keras_resnets.inference import labels
-from keras_resnets.nets.architecture import MAX_IMAGE_SIZE, Architecture, parse_name
+from keras_resnets.nets.architecture import MAX_IMAGE_SIZE
 from keras_resnets.nets.model import ResNet
+from keras_resnets.nets.net import CARD, Net, net_of
 from keras_resnets.recipes import Recipe
 from keras_resnets.weights.trained import trained_of
-from keras_resnets.zoo.builders import build
-from keras_resnets.zoo.catalogue import CATALOGUE, find_trained
-from keras_resnets.zoo.loading import load_model
+from keras_resnets.zoo.builders import build, from_pretrained
+from keras_resnets.zoo.catalogue import CATALOGUE
+from keras_resnets.zoo.loading import keywords_of, load_model
 
 SMALL_IMAGE = 64  # up to here, the CIFAR nets and stem suit
+
+
+class Profile(NamedTuple):
+    """What some data asks of a model."""
+
+    name: str
+    classes: tuple[str, ...]
+    named: bool
+    channels: int
+    size: tuple[int, int]  # for a new net
+    is_whole: bool  # the images have that size already
+    asked_size: tuple[int, int] | None
+
+    @classmethod
+    def of(cls, data: Data, image_size: int | None) -> "Profile":
+        check_classes(data)
+        if image_size is not None:
+            check_count("image_size", image_size, high=MAX_IMAGE_SIZE)
+        asked = None if image_size is None else (int(image_size), int(image_size))
+        common, side, channels = data.image_shape()
+        size = asked or (common if common and max(common) <= 256 else (min(side, 224), min(side, 224)))
+        return cls(data.name, data.classes, data.named, channels, size, size == common, asked)
+
+    def keywords(self, own: dict[str, Any] | None) -> dict[str, Any]:
+        """The builder's keywords for a new net. The caller's own come first."""
+        small = max(self.size) <= SMALL_IMAGE
+        fitted = {"input_shape": (*self.size, self.channels), "classes": len(self.classes)}
+        return fitted | ({"stem": "cifar"} if small else {}) | (own or {"depth": 20 if small else 18})
 
 
 def check_classes(data: Data) -> None:
@@ -29,89 +59,87 @@ def check_classes(data: Data) -> None:
         raise UsageError(f"These classes have no training images: {some(data.classes[label] for label in unseen)}.")
 
 
+def choose_model(model: Any, weights: Any, profile: Profile) -> Net:
+    """A model that fits the data. It is the caller's own if that fits as it is."""
+    keywords = keywords_of(model, weights)
+    if weights is None and (model is None or (keywords and not keywords.get("weights"))):
+        net = net_of(_new(keywords, profile))
+    else:
+        if model is None and weights in CATALOGUE:
+            model = next(iter(CATALOGUE[weights]))
+        start = from_pretrained(weights) if model is None else load_model(model, weights)
+        net = net_of(_refit(start, profile)) if isinstance(start, ResNet) else _users(start, profile)
+    if net.classes != len(profile.classes):
+        raise UsageError(f"{profile.name} has {len(profile.classes)} classes, and the model {net.classes} outputs.")
+    if any(layer.quantization_mode for layer in net.layers):
+        raise UsageError("A quantised model cannot be trained. Train the float one, and quantise the result.")
+    return net
+
+
 def choose_recipe(
-    recipe: Recipe | str | None, net: Architecture, is_trained: bool, data: Data, **changes: Any
+    recipe: Recipe | str | None, net: recipes.Needs, is_trained: bool, images: int, **changes: Any
 ) -> Recipe:
     if recipe == "finetune" and not is_trained:
         raise UsageError("The finetune recipe needs a trained model to start from, such as --weights imagenet.")
     if not isinstance(recipe, Recipe):
         recipe = recipes.get(recipe or ("finetune" if is_trained else "fast"), net)
         if recipe.name != "paper":  # a small set needs small batches, to get enough steps from its epochs
-            tenth = 2 ** int(np.log2(max(len(data.split("train")) / 10, 8)))
+            tenth = 2 ** int(np.log2(max(images / 10, 8)))
             recipe = recipe.replace(batch_size=min(recipe.batch_size, tenth))
     return recipe.replace(**{name: value for name, value in changes.items() if value is not None})
 
 
-def choose_model(model: Any, weights: Any, data: Data, image_size: int | None) -> ResNet:
-    """A model that fits the data. It is the caller's own if that fits as it is."""
-    if image_size is not None:
-        check_count("image_size", image_size, high=MAX_IMAGE_SIZE)
-    options = model if isinstance(model, dict) else parse_name(model) if isinstance(model, str) else None
-    if weights is None and (model is None or options):
-        result = _new_model(options, data, image_size)
-    else:
-        if model is None and weights in CATALOGUE:
-            model = next(iter(CATALOGUE[weights]))  # the smallest
-        start = load_model(model, weights) if model else build(**_described(weights))
-        result = _refit(start, data, image_size)
-    if not labels.in_order_of(result, data):
-        result.class_names = data.classes
-    return result
+def needs_of(net: Net) -> recipes.Needs:
+    """What a recipe is fitted to. A user's model counts as the v2 net of its size, which every recipe treats gently."""
+    if isinstance(net.model, ResNet):
+        return net.model.architecture
+    shape = (*net.card.transform.size, net.input_shape[2])
+    return recipes.Outline(shape, "cifar" if max(shape[:2]) <= SMALL_IMAGE else "imagenet")
 
 
-def fit_to_data(options: dict[str, Any] | None, data: Data, image_size: int | None = None) -> dict[str, Any]:
-    """The builder's keywords for a new net on this data. The caller's own come first."""
-    common, shorter_side, channels = data.image_shape()
-    if image_size is None and common and max(common) <= 256:
-        size = common
-    else:
-        size = (image_size or min(shorter_side, 224),) * 2
-    small = max(size) <= SMALL_IMAGE
-    fitted = {"input_shape": (*size, channels), "classes": len(data.classes)} | ({"stem": "cifar"} if small else {})
-    return fitted | (options or {"depth": 20 if small else 18})
-
-
-def _new_model(options: dict[str, Any] | None, data: Data, image_size: int | None) -> ResNet:
-    model = build(**fit_to_data(options, data, image_size))
-    _check_head(model.architecture, data)
-    if data.image_shape()[0] == model.transform.size:
-        model.adopt(replace(model.card, transform=replace(model.transform, crop_fraction=1.0)))
+def _new(keywords: dict[str, Any] | None, profile: Profile) -> ResNet:
+    model = build(**profile.keywords(keywords))
+    _check_head(model, profile)
+    if profile.is_whole and profile.size == model.transform.size:
+        model.adopt(model.card.transforming(crop_fraction=1.0))
     return model
 
 
-def _described(weights: Any) -> dict[str, Any]:
-    if not (options := find_trained(weights).options):
-        raise UsageError(f"{weights} holds only tensors. Name its architecture too, as in --model resnet18.")
-    return options | {"weights": weights}
-
-
-def _refit(model: ResNet, data: Data, image_size: int | None) -> ResNet:
+def _refit(model: ResNet, profile: Profile) -> ResNet:
     """The model itself, or a copy with the data's channels, a new size or a fresh head."""
-    net = model.architecture
+    net, own_channels = model.architecture, model.architecture.input_shape[2]
     if not net.include_preprocessing:
         raise UsageError("train feeds pixels from 0 to 255, so it needs a model with include_preprocessing=True.")
     if not model.is_trained:
-        _check_head(net, data)
-    if model.chain.classifier and model.chain.classifier.quantization_mode and labels.in_order_of(model, data):
-        raise UsageError("A quantised model cannot be trained. Train the float one, and quantise the result.")
-    channels = data.image_shape()[2]
-    shape = (
-        *((image_size,) * 2 if image_size else net.input_shape[:2]),
-        net.input_shape[2] if {channels, net.input_shape[2]} == {1, 3} else channels,
-    )
+        _check_head(model, profile)
+    channels = own_channels if {profile.channels, own_channels} == {1, 3} else profile.channels
+    shape = (*(profile.asked_size or net.input_shape[:2]), channels)
     is_blank = not (model.is_trained or model.class_names)
-    keeps_head = is_blank or bool(labels.in_order_of(model, data))
+    has_classes = net.include_top and labels.order_for(model.card, net.classes, profile.classes, profile.named)
+    keeps_head = bool(is_blank or has_classes)
     if keeps_head and shape == net.input_shape:
         return model
-    net, trained = replace(net, input_shape=shape, classes=len(data.classes), include_top=True), trained_of(model)
+    net, trained = replace(net, input_shape=shape, classes=len(profile.classes), include_top=True), trained_of(model)
     copy = ResNet(net, prefix=model.prefix, changes=trained.changes_for(net, keeps_head))
     trained.load_into(copy, keep_head=keeps_head)
     if not keeps_head:  # other classes mean other images
-        copy.adopt(replace(copy.card, transform=replace(copy.transform, pixel_range=None)))
+        copy.adopt(copy.card.transforming(pixel_range=None))
     copy.frozen = [role for role in model.frozen if keeps_head or role != "classifier"]
     return copy
 
 
-def _check_head(net: Architecture, data: Data) -> None:
-    if not net.include_top or net.classes != len(data.classes):
-        raise UsageError(f"{data.name} needs a model with include_top=True and classes={len(data.classes)}.")
+def _users(model: keras.Model, profile: Profile) -> Net:
+    """A user's model is trained as it is. Only a height and width that it leaves open can be chosen."""
+    if not model.built:
+        model(np.zeros((1, *profile.size, profile.channels), "float32"))
+    net = net_of(model)
+    size = profile.asked_size or (net.card.transform.size if hasattr(model, CARD) or net.is_trained else profile.size)
+    net.card = net.card.transforming(size=size)
+    if profile.asked_size not in (None, net.card.transform.size):
+        raise UsageError(f"The model's input has a fixed size, {net.input_shape[:2]}. Leave image_size out.")
+    return net
+
+
+def _check_head(model: ResNet, profile: Profile) -> None:
+    if not model.architecture.include_top or model.architecture.classes != len(profile.classes):
+        raise UsageError(f"{profile.name} needs a model with include_top=True and classes={len(profile.classes)}.")

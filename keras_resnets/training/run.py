@@ -17,8 +17,7 @@ from keras_resnets._support import figures, files
 from keras_resnets._support.progress import note
 from keras_resnets._support.records import RUN
 from keras_resnets.errors import UsageError, check_format
-from keras_resnets.nets.layers import overriding
-from keras_resnets.nets.model import ResNet
+from keras_resnets.nets.net import Net
 from keras_resnets.training.step import Arrays
 
 if TYPE_CHECKING:
@@ -41,7 +40,7 @@ class Run:
     """
 
     folder: Path
-    model: ResNet = field(repr=False)
+    model: keras.Model = field(repr=False)
     history: History = field(repr=False)
     record: dict[str, Any] = field(repr=False)
 
@@ -122,14 +121,10 @@ class RunFolder:
         if draw:
             figures.save(figures.curves(self.history), self.path / CURVES)
 
-    def save_model(self, model: ResNet) -> None:
-        if not self.path:
-            return
-        with (
-            overriding(model.chain.body, dtype_policy="float32"),
-            files.replacing(self.path / MODEL) as partial,
-        ):
-            model.save(partial)
+    def save_model(self, net: Net) -> None:
+        if self.path:
+            with files.replacing(self.path / MODEL) as partial:
+                net.save(partial)
 
 
 def versions() -> dict[str, str]:

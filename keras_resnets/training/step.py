@@ -61,9 +61,12 @@ class Step:
 
         def objective(weights: Tensor) -> tuple[Tensor, tuple[Tensor, Tensor]]:
             values = Vectors(weights, state["averages"], self.net.seeds(batch["seed"]))
-            logits, averages = self.net(values, images, training=True, head_only=head_only)
+            logits, averages, penalties = self.net(values, images, training=True, head_only=head_only)
             losses, totals = _losses(logits, batch["labels"], self.recipe.label_smoothing)
-            return scale * ops.sum(losses * batch["shares"]), (averages, totals)
+            loss = ops.sum(losses * batch["shares"])
+            for penalty in (*penalties, *self.net.penalties(weights)):
+                loss += ops.cast(ops.sum(penalty), "float32") / self.replicas
+            return scale * loss, (averages, totals)
 
         gradient, (averages, totals) = tracing.gradient(objective, state["weights"])
         return {
@@ -82,7 +85,7 @@ class Step:
         if (rates := state.get("backbone_rates")) is not None:
             backbone, head = ops.split(change, [rates.shape[0]])
             change = ops.concatenate([backbone * rates * thaw, head])
-        new = {"weights": weights + change, **slots}
+        new = {"weights": self.net.constrained(weights + change), **slots}
         if self.scales_loss:
             finite = ops.isfinite(ops.sum(summed["gradient"]))
             new = {name: ops.where(finite, value, state[name]) for name, value in new.items()}
@@ -97,7 +100,7 @@ class Step:
     def score(self, state: Tensors, batch: Tensors) -> Tensor:
         """The totals of a batch in inference mode."""
         values = Vectors(state["weights"], state["averages"], self.net.seeds(0))
-        logits, _ = self.net(values, ops.cast(batch["images"], "float32"), training=False)
+        logits, *_ = self.net(values, ops.cast(batch["images"], "float32"), training=False)
         return _losses(logits, batch["labels"])[1]
 
 

@@ -17,6 +17,7 @@ from keras_resnets.data.decoding import Decoded, centre_reader, whole_reader
 from keras_resnets.data.images import read
 from keras_resnets.errors import UsageError, check_count
 from keras_resnets.inference.evaluation import score
+from keras_resnets.inference.forward import classifier_of
 from keras_resnets.nets.layers import overriding
 from keras_resnets.nets.model import ResNet
 from keras_resnets.recipes import Recipe
@@ -32,7 +33,7 @@ from keras_resnets.training.step import Step
 
 def train(
     data: Any,
-    model: ResNet | files.PathLike | dict[str, Any] | None = None,
+    model: keras.Model | files.PathLike | dict[str, Any] | None = None,
     *,
     weights: files.PathLike | None = None,
     recipe: Recipe | str | None = None,
@@ -52,7 +53,8 @@ def train(
         data: Anything that `load_data` takes.
         model: Anything that `load_model` takes. A name, or a dict of builder keywords, gets its input shape
             and classes from the data. A model object is trained in place, unless it needs a fresh head or
-            another shape: `Run.model` is always the result. The default is ResNet-20 for images of up to
+            another shape: `Run.model` is always the result. Any `keras.Model` from pixels to one number for each
+            class will do. The default is ResNet-20 for images of up to
             64 pixels, and ResNet-18 for larger ones.
         weights: The weights to start from, as the builders take them.
         recipe: `"fast"`, `"paper"`, `"finetune"` or a `Recipe`. The default is `"finetune"` for a model
@@ -102,34 +104,36 @@ def train_in_format(
     policy = hardware.choose_policy(precision, engine.xla)
     hardware.keep_freed_memory()
     data = load_data(data)
-    plan.check_classes(data)
+    profile = plan.Profile.of(data, image_size)
     keras.utils.set_random_seed(int(seed))
-    model = plan.choose_model(model, weights, data, image_size)
+    net = plan.choose_model(model, weights, profile)
     asked = request(recipe, epochs=epochs, batch_size=batch_size)
     recipe = plan.choose_recipe(
-        recipe, model.architecture, model.is_trained, data, epochs=epochs, batch_size=batch_size
+        recipe, plan.needs_of(net), net.is_trained, len(data.split("train")), epochs=epochs, batch_size=batch_size
     )
-    path = files.as_path(out or Path("runs", f"{data.name}-{model.architecture.name}"))
+    path = files.as_path(out or Path("runs", f"{data.name}-{net.name}"))
     with RunFolder.open(path if 0 in engine.local_replicas else None) as folder:
         stored = engine.share(folder.record)
         version, recipe = stored.get("format", version), own_recipe(stored, asked, recipe)
-        job = Job(model, *lay_out(model, data, recipe, version), recipe, precision, seed, sync_bn, version)
+        job = Job(net, *lay_out(net, data, recipe, version), recipe, precision, seed, sync_bn, version)
         plan.check_classes(job.data)
         settings = job.settings()
         if stored:
-            records.check_settings(path, {"changes": {}} | parsed(stored["settings"]), settings)
+            records.check_settings(
+                path, ({"changes": {}} if version == 1 else {}) | parsed(stored["settings"]), settings
+            )
         batches, held_out = _read(job, engine)
         with _training_mode(job, policy):
             # Synchronised BN exchanges sums between replicas, which a loop or a skipped branch cannot hold.
-            net = FlatNet(model, None if sync_bn else engine.scan)
-            step = Step(net, recipe, engine.replicas, scales_loss=policy == "mixed_float16")
+            flat = FlatNet(net, None if sync_bn else engine.scan)
+            step = Step(flat, recipe, engine.replicas, scales_loss=policy == "mixed_float16")
             loop = Loop(engine, step, batches, held_out, folder)
             if not (was_finished := folder.is_finished):
-                note(f"Training {model.architecture.name} on {data.name} by the {recipe.name} recipe, in {policy}.")
+                note(f"Training {net.name} on {data.name} by the {recipe.name} recipe, in {policy}.")
                 folder.update(
                     format=version,
                     status="unfinished",
-                    model=model.architecture.name,
+                    model=net.name,
                     data=data.name,
                     classes=job.data.classes,
                     precision=policy,
@@ -140,9 +144,9 @@ def train_in_format(
                     asked=asked,
                     settings=settings,
                 )
-            results, failure = loop.run()
-        net.unpack(loop.state)
-        model.adopt(replace(model.card, memory=job.memory.after(**job.data.parts())))
+            results, failure = loop.finish()
+        flat.unpack(loop.state)
+        net.card = replace(net.card, memory=job.memory.after(**job.data.parts()))
         folder.save_tables()
         if was_finished:
             note(f"{path} holds this run, finished.")
@@ -150,22 +154,23 @@ def train_in_format(
             _conclude(job, folder, results, loop.images_per_second)
     if failure:
         raise failure
-    return Run(path, model, folder.history, folder.record)
+    return Run(path, net.model, folder.history, folder.record)
 
 
 def _read(job: Job, engine: Engine) -> tuple[TrainingBatches, HeldOut]:
     """Decode every split. A new model takes its normalisation from the training images, unless it was given one."""
-    model, train, channels = job.model, job.data.split("train"), job.model.architecture.input_shape[2]
-    centre = centre_reader(model.transform, channels)
+    model, train = job.net.model, job.data.split("train")
+    transform, channels = job.net.card.transform, job.net.input_shape[2]
+    centre = centre_reader(transform, channels)
     if job.recipe.zoom:
-        images = Decoded(train.images, whole_reader(model.transform, channels, job.recipe.zoom[1]))
+        images = Decoded(train.images, whole_reader(transform, channels, job.recipe.zoom[1]))
     elif job.version == 1:  # which cropped an image even if it had the right size
-        images = Decoded(train.images, lambda source: model.transform.centre(read(source, channels)))
+        images = Decoded(train.images, lambda source: transform.centre(read(source, channels)))
     else:
         images = Decoded(train.images, centre)
     sharding = _sharding(job.recipe.batch_size, len(train), engine)
-    batches = TrainingBatches(images, train.labels, job.recipe, model.transform, sharding, job.seed)
-    if not model.is_trained:
+    batches = TrainingBatches(images, train.labels, job.recipe, transform, sharding, job.seed)
+    if isinstance(model, ResNet) and not model.is_trained:
         estimates = {"mean": batches.colours.mean, "std": batches.colours.std}
         model.normalize_with(**{name: value for name, value in estimates.items() if name not in model.card.given})
     held_out = holdout.scorable(job.data, job.memory)
@@ -174,10 +179,10 @@ def _read(job: Job, engine: Engine) -> tuple[TrainingBatches, HeldOut]:
 
 def _conclude(job: Job, folder: RunFolder, results: dict[str, Any], images_per_second: float | None) -> None:
     """A run that diverged has no results. The record comes last, as it says that all else is there."""
-    folder.save_model(job.model)
+    folder.save_model(job.net)
     if folder.path and (views := job.recipe.views) != "center" and results:
         for name, split in holdout.scorable(job.data, job.memory).items():
-            results[name][f"{views}_accuracy"] = score(job.model, split, views, "float32").accuracy
+            results[name][f"{views}_accuracy"] = score(classifier_of(job.net, "float32"), split, views).accuracy
     folder.update(
         status="finished" if results else "diverged",
         images_per_second=images_per_second,
@@ -196,11 +201,11 @@ def _sharding(batch_size: int, images: int, engine: Engine) -> Sharding:
 @contextmanager
 def _training_mode(job: Job, policy: str) -> Iterator[None]:
     """The layers as the step must trace them. The model is left as it was."""
-    layers = job.model.chain.body
-    norms = [layer for layer in layers if isinstance(layer, keras.layers.BatchNormalization)]
+    net = job.net
+    frozen = [norm for norm in net.norms if norm in net.backbone and job.recipe.freeze_bn]
     with (
-        overriding(layers, dtype_policy=policy),
-        overriding(norms, synchronized=job.sync_bn),
-        overriding(norms if job.recipe.freeze_bn else (), trainable=False),
+        overriding(net.body, dtype_policy=policy),
+        overriding(net.norms, synchronized=job.sync_bn),
+        overriding(frozen, trainable=False),
     ):
         yield

@@ -1,7 +1,6 @@
 """Reading the files of PyTorch, timm and Transformers."""
 
 import json
-import re
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,9 @@ from PIL import Image
 from keras_resnets.data.card import Card
 from keras_resnets.data.transform import Transform
 from keras_resnets.errors import UsageError
-from keras_resnets.nets.architecture import NAMED_LAYOUTS, UNITS, parse_name
+from keras_resnets.nets import names
+from keras_resnets.nets.architecture import expand
+from keras_resnets.nets.model import unseen_fields
 from keras_resnets.weights.imagenet import imagenet_classes
 from keras_resnets.weights.naming import dialect_of, to_keras
 from keras_resnets.weights.trained import Trained
@@ -21,6 +22,8 @@ from keras_resnets.weights.trained import Trained
 WEIGHTS, CONFIG, PROCESSOR = "model.safetensors", "config.json", "preprocessor_config.json"
 _GIVEN = frozenset({"mean", "std"})
 _HARMLESS_ARGUMENTS = {"num_classes", "in_chans", "drop_rate", "drop_path_rate", "zero_init_last"}
+_ARGUMENTS = {"layers": "stages", "act_layer": "activation", "output_stride": "output_stride"}
+_CROP_MODES = {"center": "crop", "squash": "squash", "border": "pad"}
 
 
 def read_state_dict(path: Path) -> Trained:
@@ -50,30 +53,51 @@ def read_repository(folder: Path, source: str) -> Trained:
 
 def _timm(trained: Trained, config: dict[str, Any]) -> Trained:
     name, settings = config["architecture"], config.get("pretrained_cfg", config)
+    if not (options := names.parse(name, as_in_timm=True) if name in names.TIMM or name in names.REFUSED else None):
+        raise UsageError(f"{trained.source} is a {name}, which is not of timm's ResNet family.")
     arguments = {"global_pool": config.get("global_pool", "avg")} | config.get("model_args", {})
-    changed = {key for key, value in arguments.items() if (key, value) != ("global_pool", "avg")} - _HARMLESS_ARGUMENTS
-    if changed or not re.fullmatch(r"resnet(v2_)?(18|34|50|101|152|200)", name):
-        raise UsageError(
-            f"{trained.source} is a {name} {sorted(changed) or ''}, which is not a net of the ResNet papers."
-        )
-    if settings.get("crop_mode", "center") != "center":
-        raise UsageError(f"{trained.source} needs crop_mode {settings['crop_mode']!r}, and only center is supported.")
-    transform = Transform(tuple(settings["input_size"][1:]), settings["crop_pct"], settings["interpolation"])
+    options |= {_ARGUMENTS[key]: arguments[key] for key in arguments.keys() & _ARGUMENTS.keys()}
+    known = _HARMLESS_ARGUMENTS | _ARGUMENTS.keys()
+    if changed := [
+        key for key, value in arguments.items() if key not in known and (key, value) != ("global_pool", "avg")
+    ]:
+        raise UsageError(f"{trained.source} is a {name} with other {', '.join(changed)}, which cannot be built here.")
+    mode, fill = _CROP_MODES[settings.get("crop_mode") or "center"], [round(255 * mean) for mean in settings["mean"]]
+    padding: dict[str, Any] = {"fill": fill} if mode == "pad" else {}
+    transform = Transform(
+        settings["input_size"][1:], settings["crop_pct"], settings["interpolation"], mode=mode, **padding
+    )
+    test_size, test_fraction = settings.get("test_input_size"), settings.get("test_crop_pct") or transform.crop_fraction
+    test_transform = replace(transform, size=test_size[1:], crop_fraction=test_fraction) if test_size else None
     # timm lists no names for its own ImageNet classes.
     is_imagenet = trained.classes == settings.get("num_classes") == 1000
-    names = config.get("label_names") or (imagenet_classes()[1] if is_imagenet else ())
-    if isinstance(names, dict):  # by the output's number, with gaps
-        names = [names.get(str(number), number) for number in range(trained.classes or 0)]
-    card = Card(transform, tuple(map(str, names)) or None, settings.get("license"), _GIVEN)
-    return replace(trained, options=parse_name(name) or {}, card=card, mean=settings["mean"], std=settings["std"])
+    labels = config.get("label_names") or (imagenet_classes()[1] if is_imagenet else ())
+    if isinstance(labels, dict):  # by the output's number, with gaps
+        labels = [labels.get(str(number), number) for number in range(trained.classes or 0)]
+    return replace(
+        trained,
+        options=options | ({} if trained.classes else {"include_top": False, "pooling": "avg"}),
+        trained_with=unseen_fields(expand(**options)),
+        card=Card(transform, tuple(map(str, labels)) or None, settings.get("license"), _GIVEN, test_transform),
+        mean=settings["mean"],
+        std=settings["std"],
+    )
 
 
 def _transformers(trained: Trained, config: dict[str, Any], processor: dict[str, Any]) -> Trained:
-    layout = ("imagenet", config.get("layer_type"), tuple(config.get("depths", ())))
-    usual = {"model_type": "resnet", "hidden_act": "relu", "downsample_in_first_stage": False}
-    if layout not in NAMED_LAYOUTS or any(config.get(key, value) != value for key, value in usual.items()):
-        raise UsageError(f"{trained.source} is not a net of the ResNet papers.")
-    stride = {"stride_on": "1x1" if config.get("downsample_in_bottleneck") else "3x3"}
+    usual = {"model_type": "resnet", "downsample_in_first_stage": False}
+    if any(config.get(key, value) != value for key, value in usual.items()):
+        raise UsageError(f"{trained.source} is not a ResNet that can be built here.")
+    unit = config["layer_type"]
+    options = {
+        "family": "imagenet",
+        "unit": unit,
+        "stages": config["depths"],
+        "widths": [size // (4 if unit == "bottleneck" else 1) for size in config["hidden_sizes"]],
+        "stem_width": config.get("embedding_size", 64),
+        "activation": config.get("hidden_act", "relu"),
+        "stride_on": "1x1" if config.get("downsample_in_bottleneck") else "3x3",
+    }
     size = processor.get("size", 224)
     size = size if isinstance(size, int) else size.get("shortest_edge") or size["height"]
     interpolation = Image.Resampling(processor.get("resample", Image.Resampling.BICUBIC)).name.lower()
@@ -84,8 +108,8 @@ def _transformers(trained: Trained, config: dict[str, Any], processor: dict[str,
         mean, std = 0.0, 1.0
     return replace(
         trained,
-        options={"depth": sum(layout[2]) * len(UNITS[config["layer_type"]]) + 2, **stride},
-        trained_with=trained.trained_with | stride,
+        options=options,
+        trained_with=unseen_fields(expand(**options)),
         card=Card(transform, tuple(labels[str(number)] for number in range(len(labels))) or None, given=_GIVEN),
         mean=mean,
         std=std,

@@ -11,8 +11,7 @@ class Dialect(NamedTuple):
     """Patterns for a layer's name. `s` and `u` count stages and units from 0, `S` and `I` stages and convs from 1."""
 
     placement: str
-    stem_conv: str
-    stem_bn: str
+    stems: tuple[tuple[str, ...], ...]  # for each form of stem: its first conv, that one's BN, its second conv, ...
     unit: str
     conv: str
     bn: str
@@ -20,15 +19,19 @@ class Dialect(NamedTuple):
     shortcut_bn: str
     final_bn: str
     classifier: str
+    se_conv: str = "se.fc{I}"
+    eca_conv: str = "se.conv"
 
     def tensor_name(self, role: str, variable: str) -> str:
+        layer = getattr(self, role, role)
         if match := re.fullmatch(r"stage(\d+)_unit(\d+)_(\D+)(\d*)", role):
             stage, unit, number = int(match[1]), int(match[2]), int(match[4] or 0)
             pattern = f"{self.unit}.{getattr(self, match[3], match[3])}"
             layer = pattern.format(S=stage, s=stage - 1, u=unit - 1, I=number, i=number - 1)
-        else:
-            layer = getattr(self, role, role)
-        return f"{layer}.{_VARIABLES[variable]}"
+        elif match := re.fullmatch(r"stem_(conv|bn)(\d?)", role):
+            place = 2 * (int(match[2] or 1) - 1) + (match[1] == "bn")
+            layer = dict(enumerate(self.stems[0])).get(place, role)
+        return f"{layer}.{_VARIABLES.get(variable, variable)}"
 
 
 _VARIABLES = {
@@ -42,8 +45,7 @@ _VARIABLES = {
 
 TORCHVISION = Dialect(
     placement="original",
-    stem_conv="conv1",
-    stem_bn="bn1",
+    stems=(("conv1", "bn1"), ("conv1.0", "conv1.1", "conv1.3", "conv1.4", "conv1.6", "bn1", "maxpool.0", "maxpool.1")),
     unit="layer{S}.{u}",
     conv="conv{I}",
     bn="bn{I}",
@@ -55,7 +57,7 @@ TORCHVISION = Dialect(
 CIFAR = TORCHVISION._replace(shortcut_conv="shortcut.0", shortcut_bn="shortcut.1", classifier="linear")
 TIMM_V2 = TORCHVISION._replace(
     placement="full_preact",
-    stem_conv="stem.conv",
+    stems=(("stem.conv",), ("stem.conv1", "stem.norm1", "stem.conv2", "stem.norm2", "stem.conv3")),
     unit="stages.{s}.blocks.{u}",
     bn="norm{I}",
     shortcut_conv="downsample.conv",
@@ -63,8 +65,7 @@ TIMM_V2 = TORCHVISION._replace(
     classifier="head.fc",
 )
 TRANSFORMERS = TORCHVISION._replace(
-    stem_conv="embedder.embedder.convolution",
-    stem_bn="embedder.embedder.normalization",
+    stems=(("embedder.embedder.convolution", "embedder.embedder.normalization"),),
     unit="encoder.stages.{s}.layers.{u}",
     conv="layer.{i}.convolution",
     bn="layer.{i}.normalization",
@@ -78,8 +79,11 @@ Namer = Callable[[str, str], str]
 
 def dialect_of(names: Collection[str]) -> Dialect:
     """The dialect whose stem and classifier are among these tensors, or failing that torchvision's."""
-    dialects = (TORCHVISION, CIFAR, TIMM_V2, TRANSFORMERS)
-    return max(dialects, key=lambda d: (f"{d.stem_conv}.weight" in names, f"{d.classifier}.weight" in names))
+    dialects = [d._replace(stems=(stem,)) for d in (TORCHVISION, CIFAR, TIMM_V2, TRANSFORMERS) for stem in d.stems]
+    dialect = max(dialects, key=lambda d: (f"{d.stems[0][0]}.weight" in names, f"{d.classifier}.weight" in names))
+    if any(name.endswith("downsample.2.weight") for name in names):  # a pool comes first
+        return dialect._replace(shortcut_conv="downsample.1", shortcut_bn="downsample.2")
+    return dialect
 
 
 def to_keras(state: dict[str, np.ndarray]) -> dict[str, np.ndarray]:

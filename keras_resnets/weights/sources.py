@@ -5,16 +5,17 @@ import re
 import zipfile
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import h5py
 import keras
 
 from keras_resnets._support import records
 from keras_resnets._support.files import PathLike, as_path, json_object
+from keras_resnets.data.card import Card
 from keras_resnets.data.memory import Memory
 from keras_resnets.errors import UsageError
-from keras_resnets.nets.model import ResNet, read_description
+from keras_resnets.nets.model import ResNet, deep_recursion, read_description
+from keras_resnets.nets.net import CARD, net_of
 from keras_resnets.weights import foreign
 from keras_resnets.weights.trained import Trained, trained_of
 
@@ -32,6 +33,8 @@ def read_trained(weights: PathLike) -> Trained:
     if not path.exists():
         raise UsageError(f"{weights} does not exist. Weights are a path, hf://OWNER/REPO, imagenet or cifar10.")
     if model := load_saved(path):
+        if not isinstance(model, ResNet):
+            raise UsageError(f"{path} holds a Keras model of another make, so pass it as the model and not as weights.")
         return trained_of(model, str(path))
     if path.name == foreign.WEIGHTS and path.with_name(foreign.CONFIG).exists():
         path = path.parent
@@ -42,7 +45,7 @@ def read_trained(weights: PathLike) -> Trained:
     return foreign.read_state_dict(path)
 
 
-def load_saved(path: Path) -> ResNet | None:
+def load_saved(path: Path) -> keras.Model | None:
     """The model in a run or search folder, a `.keras` file or a `.weights.h5` file. `None` for other paths."""
     folder = path.parent if path.name == records.MODEL else path
     kind = next((kind for kind in (records.RUN, records.SEARCH) if (folder / kind.record).exists()), None)
@@ -61,23 +64,24 @@ def load_saved(path: Path) -> ResNet | None:
     except UsageError:
         raise
     except Exception as error:  # zipfile, json, h5py and Keras each raise their own
-        raise UsageError(f"{path} is damaged, or is not a model saved by keras-resnets: {error}.{remedy}") from error
-    if model.card.memory.unrecorded is not None:
+        raise UsageError(f"{path} is damaged, or is not a model that Keras can open: {error}.{remedy}") from error
+    if isinstance(model, ResNet) and model.card.memory.unrecorded is not None:
         model.adopt(replace(model.card, memory=Memory({}, record.get("settings", {}) if model.is_trained else None)))
     return model
 
 
-def _config(path: Path) -> dict[str, Any]:
+def _load_keras(path: Path) -> keras.Model:
     with zipfile.ZipFile(path) as archive:
-        return json.loads(archive.read("config.json"))
-
-
-def _load_keras(path: Path) -> ResNet:
-    config = _config(path)
-    if config.get("registered_name") != keras.saving.get_registered_name(ResNet):
-        raise UsageError(f"{path} is an ordinary Keras model, such as an export. Open it with keras.saving.load_model.")
-    read_description(config["config"])  # Keras would bury the message for a newer format
-    return keras.saving.load_model(path, compile=False)
+        config = json.loads(archive.read("config.json"))
+        if config.get("registered_name") == keras.saving.get_registered_name(ResNet):
+            read_description(config["config"])  # Keras would bury the message for a newer format
+            return keras.saving.load_model(path, compile=False)
+        with deep_recursion():
+            model = keras.saving.load_model(path, compile=False, safe_mode=True)
+        with archive.open("model.weights.h5") as file, h5py.File(file) as weights:
+            if card := Card.read(weights.get(f"{CARD}/vars", {})):
+                net_of(model).card = card
+    return model
 
 
 def _load_weights(path: Path) -> ResNet:

@@ -2,27 +2,44 @@
 
 import warnings
 from collections.abc import Sequence
-from os import PathLike
+from dataclasses import replace
 from typing import Any, TypedDict, Unpack
 
 import keras
 
-from keras_resnets.errors import UsageError, check_choice
-from keras_resnets.nets.architecture import expand
+from keras_resnets._support.files import PathLike
+from keras_resnets.errors import UsageError, check_choice, some
+from keras_resnets.nets.architecture import Architecture, check_input_shape, expand, keyword_names
 from keras_resnets.nets.assembly import build_chain
 from keras_resnets.nets.changes import in_layers
 from keras_resnets.nets.model import ResNet, deep_recursion
-from keras_resnets.zoo.catalogue import find_trained
+from keras_resnets.nets.sizes import check_size
+from keras_resnets.nets.stems import STEMS
+from keras_resnets.weights.sources import read_trained
+from keras_resnets.weights.trained import Trained
+from keras_resnets.zoo.catalogue import CATALOGUE
 
 
 class Options(TypedDict, total=False):
     """The keywords of `ResNetV1`, `ResNetV2` and `PlainNet`.
 
     Attributes:
+        stages: The number of units in each stage, in place of a depth. Up to three make a CIFAR net.
+        widths: The channels of each stage. A bottleneck gives four times as many.
         family: `"cifar"` or `"imagenet"`, in place of what the depth implies.
         unit: `"basic"`, `"bottleneck"` or `"single"` (one conv per unit), likewise.
         stem: `"cifar"` (a 3x3 conv) or `"imagenet"` (a 7x7 conv and a max pool, each with stride 2).
-            It follows the family. ResNet-18 on 32-pixel images needs the first.
+            It follows the family. ResNet-18 on 32-pixel images needs the first. `"deep"` and `"tiered"` have
+            three 3x3 convs, `"rs"` a fourth in place of the pool, and `"bit"` pads the pool with zeros.
+        stem_width: The channels that the stem gives, by default those of the first stage.
+        groups: The groups of a bottleneck's 3x3 conv, as in ResNeXt.
+        inner_ratio: Widens all of a branch's convs but the last. It is 2 in ResNeXt 32x4d and Wide ResNet-50-2.
+        attention: `"se"` or `"eca"`, at the end of each branch.
+        se_ratio: The share of the channels that `"se"` squeezes to, 1/16 by default.
+        anti_alias: `"blur"` or `"average"`, which takes over the strides of the branches and of the stem's pool.
+        norm: `"batch"` or `"group"`.
+        activation: `"relu"`, `"leaky_relu"`, `"gelu"`, `"silu"`, `"mish"` or `"elu"`.
+        standardize: Standardise each filter before use, as Big Transfer does.
         placement: `"original"`, `"bn_after_add"`, `"relu_before_add"`, `"relu_preact"` or `"full_preact"`.
         shortcut: `"identity"`, `"none"`, `"scaled"`, `"exclusive_gate"`, `"shortcut_gate"`, `"conv"`
             (option C) or `"dropout"`.
@@ -30,8 +47,9 @@ class Options(TypedDict, total=False):
         branch_scale: The factor on its branch, 0.5 by default.
         gate_bias: The initial bias of a gate, -6 by default.
         shortcut_dropout: The rate of a `"dropout"` shortcut, 0.5 by default.
-        downsample: `"zero_pad"` (option A) or `"projection"` (option B), for the units that change shape.
-            The default is A in CIFAR nets without bottlenecks, and B in the others.
+        downsample: `"zero_pad"` (option A), `"projection"` (option B), `"average_pool"` (ResNet-D) or
+            `"projection_3x3"`, for the units that change shape. The default is A in CIFAR nets without bottlenecks,
+            and B in the others.
         stride_on: Which conv of a bottleneck strides: `"3x3"` (the ImageNet default, as in all current
             weights) or `"1x1"` (the CIFAR default, and the papers').
         zero_init_residual: Start each branch at zero.
@@ -42,6 +60,7 @@ class Options(TypedDict, total=False):
         include_top: Whether the pooling and the classifier are included.
         weights: `"imagenet"`, `"cifar10"`, `"hf://OWNER/REPO"`, a timm or Transformers folder, a run folder,
             or a `.safetensors`, `.weights.h5` or `.keras` file. The default is random weights.
+        test_size: Take the larger images that the publisher of the weights tests them on.
         mean: The mean of each channel, on a scale of 0 to 1, in place of the one that `weights` implies.
         std: Likewise, the standard deviation.
         input_tensor: A Keras tensor to build on. If it is not itself an `Input`, the result is an ordinary
@@ -54,9 +73,20 @@ class Options(TypedDict, total=False):
         name: The model's name, and a prefix for the name of each layer.
     """
 
+    stages: Sequence[int] | None
+    widths: Sequence[int] | None
     family: str | None
     unit: str | None
     stem: str | None
+    stem_width: int | None
+    groups: int
+    inner_ratio: float
+    attention: str | None
+    se_ratio: float | None
+    anti_alias: str | None
+    norm: str
+    activation: str
+    standardize: bool
     placement: str
     shortcut: str
     shortcut_scale: float | None
@@ -70,7 +100,8 @@ class Options(TypedDict, total=False):
     active_units: int | None
     output_stride: int | None
     include_top: bool
-    weights: str | PathLike[str] | None
+    weights: PathLike | None
+    test_size: bool
     mean: Sequence[float] | None
     std: Sequence[float] | None
     input_tensor: Any
@@ -82,28 +113,29 @@ class Options(TypedDict, total=False):
     name: str | None
 
 
-def ResNetV1(depth: int = 50, **options: Unpack[Options]) -> ResNet:
+def ResNetV1(depth: int | None = None, **options: Unpack[Options]) -> ResNet:
     """A net of *Deep Residual Learning*, with a ReLU after each sum.
 
     Args:
         depth: 18, 34, 50, 101, 152 and 200 are the ImageNet nets, and 164 and 1001 the CIFAR bottleneck nets.
             Any other 6n+2 is a CIFAR basic net, and then any other 9n+2 a CIFAR bottleneck net.
+            The default is 50, unless there are `stages`.
         **options: See `Options`.
     """
     return build(depth, **options)
 
 
-def ResNetV2(depth: int = 50, **options: Unpack[Options]) -> ResNet:
+def ResNetV2(depth: int | None = None, **options: Unpack[Options]) -> ResNet:
     """A net of *Identity Mappings*: `ResNetV1` with `placement="full_preact"`."""
     return build(depth, **{"placement": "full_preact", **options})
 
 
-def PlainNet(depth: int = 56, **options: Unpack[Options]) -> ResNet:
-    """The same layers without shortcuts: `ResNetV1` with `shortcut="none"`."""
-    return build(depth, **{"shortcut": "none", **options})
+def PlainNet(depth: int | None = None, **options: Unpack[Options]) -> ResNet:
+    """The same layers without shortcuts: `ResNetV1` with `shortcut="none"`, and by default 56 layers."""
+    return build(56 if depth is None and options.get("stages") is None else depth, **{"shortcut": "none", **options})
 
 
-def from_pretrained(source: str | PathLike[str], **options: Unpack[Options]) -> ResNet:
+def from_pretrained(source: PathLike, **options: Unpack[Options]) -> ResNet:
     """A pretrained model, with the architecture that its source describes.
 
     Args:
@@ -112,21 +144,44 @@ def from_pretrained(source: str | PathLike[str], **options: Unpack[Options]) -> 
         **options: Changes that the weights allow, such as `include_top` or `output_stride`.
     """
     trained = find_trained(source)
+    if options.get("test_size"):
+        trained = replace(trained, options={k: v for k, v in trained.options.items() if k != "input_shape"})
     if not trained.options:
-        raise UsageError(f"{source} holds only tensors. Name its architecture too, as in ResNetV1(50, weights=...).")
-    return build(**{**trained.options, **options, "weights": source})
+        raise UsageError(
+            f"{source} holds only tensors. Name its net too, as in ResNetV1(50, weights=...) or --model resnet50."
+        )
+    return build(**{**trained.options, **options, "weights": trained})
 
 
-def build(depth: int, **options: Any) -> ResNet:
-    for key in options.keys() - {"order", "deleted", "branch_factors"}:
-        check_choice("option", key, Options.__annotations__)
-    weights, mean, std, tensor, name = (
-        options.pop(key, None) for key in ("weights", "mean", "std", "input_tensor", "name")
+def find_trained(weights: PathLike | Trained, net: Architecture | None = None) -> Trained:
+    """`net` tells which of the published weights a name such as `"imagenet"` means."""
+    if isinstance(weights, Trained):
+        return weights
+    if not (isinstance(weights, str) and weights in CATALOGUE):
+        return read_trained(weights)
+    table = CATALOGUE[weights]
+    if net is None or net.name not in table:
+        wanted = f"{net.name} has no {weights} weights" if net else f"{weights!r} does not name one net"
+        raise UsageError(f"{wanted}. These nets have them: {some(table)}.")
+    return read_trained(table[net.name].place).licensed(table[net.name].licence)
+
+
+def build(depth: int | None = None, **options: Any) -> ResNet:
+    for key in options:
+        check_choice("option", key, dict.fromkeys([*Options.__annotations__, *keyword_names()]))
+    weights, test_size, mean, std, tensor, name = (
+        options.pop(key, None) for key in ("weights", "test_size", "mean", "std", "input_tensor", "name")
     )
     if tensor is not None:
         options["input_shape"] = _tensor_shape(tensor, options.get("input_shape"))
-    net = expand(depth, **options)
+    check_input_shape(options.get("input_shape"))
+    net = expand(50 if depth is None and options.get("stages") is None else depth, **options)
+    check_size(net)
     trained = None if weights is None else find_trained(weights, net)
+    if test_size:
+        if not (trained and trained.card and trained.card.test_transform):
+            raise UsageError("test_size needs weights whose publisher states one.")
+        trained = replace(trained, card=replace(trained.card, transform=trained.card.test_transform))
     if trained:
         net = trained.complete(net, given=[key for key, value in options.items() if value is not None])
 
@@ -143,7 +198,7 @@ def build(depth: int, **options: Any) -> ResNet:
         trained.load_into(model, mean, std)
     elif mean is not None or std is not None:
         model.normalize_with(mean, std)
-    if net.stem == "imagenet" and model.stage_outputs[-1].shape[1:3] == (1, 1):
+    if STEMS[net.stem].stride > 1 and model.stage_outputs[-1].shape[1:3] == (1, 1):
         warnings.warn(
             f'The ImageNet stem shrinks {net.input_shape[:2]} pixels to one. Use stem="cifar" or larger images.',
             stacklevel=3,

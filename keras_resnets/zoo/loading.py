@@ -1,42 +1,64 @@
 """Telling apart the ways to name a model."""
 
 import os
+import re
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
+
+import keras
 
 from keras_resnets._support.files import PathLike, as_path
 from keras_resnets.errors import UsageError
-from keras_resnets.nets.architecture import parse_name
-from keras_resnets.nets.model import ResNet, require_ours
+from keras_resnets.nets import names
+from keras_resnets.nets.net import Net, net_of
 from keras_resnets.weights.sources import load_saved
 from keras_resnets.zoo.builders import build, from_pretrained
 
+Named: TypeAlias = keras.Model | PathLike | dict[str, Any]
 
-def load_model(model: ResNet | PathLike | dict[str, Any], weights: PathLike | None = None) -> ResNet:
+
+def load_model(model: Named, weights: PathLike | None = None) -> keras.Model:
     """A model from any of the forms that the commands take.
 
     Args:
-        model: A name (`"resnet20"`, `"resnetv2_110"`, `"plain56"`, `"plainv2_56"`, `"vgg15"`), a dict of
-            builder keywords with a `"depth"`, a `.keras` file, a run folder, `"hf://OWNER/REPO"`, a timm or
-            Transformers folder, or a model, which is returned as it is.
+        model: A name (`"resnet20"`, `"resnetv2_110"`, `"plain56"`, `"wrn28_10"`, `"resnet50d"`), one of timm's
+            with its tag (`"resnet50.tv_in1k"`), a dict of builder keywords, a `.keras` file, a run folder,
+            `"hf://OWNER/REPO"`, a timm or Transformers folder, or a `keras.Model`, which is returned as it is.
         weights: Weights for a name or a dict, as the builders take them.
     """
-    options = model if isinstance(model, dict) else parse_name(model) if isinstance(model, str) else None
-    if options and not (isinstance(model, str) and weights is None and Path(model).is_dir()):
-        return build(**options if weights is None else options | {"weights": weights})
-    if weights is not None:
+    if keywords := keywords_of(model, weights):
+        return build(**keywords if weights is None else keywords | {"weights": weights})
+    if weights is not None and not (isinstance(model, str) and _is_unknown(model)):
         raise UsageError("weights goes with a model's name, such as resnet18. This model brings its own.")
     if not isinstance(model, str | os.PathLike):
-        return require_ours(model)
-    path = as_path(model)
-    if not path.exists() and not str(model).startswith("hf://"):
-        raise UsageError(f"{model} does not exist, and is not a name such as resnet20, resnetv2_110 or plain56.")
-    return load_saved(path) or from_pretrained(model)
+        return net_of(model).model
+    if _is_unknown(model):
+        near = f" Did you mean {' or '.join(nearest)}?" if (nearest := names.nearest(str(model))) else ""
+        raise UsageError(
+            f"{model} does not exist, and is not a name such as resnet20, resnetv2_110 or resnet50d.{near}"
+        )
+    return load_saved(as_path(model)) or from_pretrained(model)
 
 
-def load_trained(model: ResNet | PathLike | dict[str, Any], weights: PathLike | None = None) -> ResNet:
+def keywords_of(model: Any, weights: PathLike | None = None) -> dict[str, Any] | None:
+    """The builder's keywords, if the model is given by those or by a name. A folder of that name comes first."""
+    if not isinstance(model, str) or (weights is None and Path(model).exists()):
+        return model if isinstance(model, dict) else None
+    name, _, tag = model.partition(".")
+    if not tag:
+        return names.parse(name, as_in_timm=weights == "imagenet" or str(weights).startswith("hf://timm/"))
+    if re.fullmatch(r"\w+_\w+", tag) and (keywords := names.parse(name, as_in_timm=True)):
+        return keywords | {"weights": f"hf://timm/{model}"}
+    return None
+
+
+def load_trained(model: Named, weights: PathLike | None = None) -> Net:
     """`load_model`, but a bare name is refused: its results would be those of random weights."""
-    result = load_model(model, weights)
-    if weights is None and isinstance(model, str) and parse_name(model) and not result.is_trained:
+    keywords = isinstance(model, str) and keywords_of(model, weights)
+    if keywords and weights is None and "weights" not in keywords:
         raise UsageError(f"{model} has only random weights. Add --weights, or give a run folder or a .keras file.")
-    return result
+    return net_of(load_model(model, weights))
+
+
+def _is_unknown(model: PathLike) -> bool:
+    return not as_path(model).exists() and not str(model).startswith("hf://")

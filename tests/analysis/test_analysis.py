@@ -15,7 +15,8 @@ import keras_resnets as kr
 from keras_resnets import analysis
 from keras_resnets._backend import tracing
 from keras_resnets.data.images import read
-from keras_resnets.nets.architecture import PLACEMENTS
+from keras_resnets.inference import forward
+from keras_resnets.nets.branches import PLACEMENTS
 
 LOGITS = {"input_shape": (8, 8, 3), "classifier_activation": None}
 

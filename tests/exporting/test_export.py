@@ -1,3 +1,4 @@
+import importlib.util
 import json
 
 import numpy as np
@@ -56,7 +57,7 @@ def test_int8_is_smaller_and_as_accurate(digits_run, digits, suffix):
 
 def test_an_export_that_differs_is_not_written(tmp_path, monkeypatch):
     model, fold = scramble(kr.ResNetV1(8)), exporter.fold
-    monkeypatch.setattr(exporter, "fold", lambda chain: fold(chain.edited((), [1])))
+    monkeypatch.setattr(exporter, "fold", lambda chain, **options: fold(chain.edited((), [1]), **options))
     with pytest.raises(kr.UsageError, match="not written"):
         kr.export(model, "wrong.keras")
     assert not list(tmp_path.iterdir())
@@ -72,6 +73,6 @@ def test_an_export_replaces_only_an_export(tmp_path):
 
 
 def test_a_missing_exporter_names_its_install_command(monkeypatch):
-    monkeypatch.setattr(exporter.importlib.util, "find_spec", lambda name: None)
+    monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
     with pytest.raises(kr.UsageError, match=r'pip install "\.\[onnx\]"'):
         kr.export("resnet8", "a.onnx")

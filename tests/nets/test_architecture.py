@@ -6,8 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import keras_resnets as kr
-from keras_resnets.nets.architecture import PLACEMENTS, SHORTCUTS, Architecture, expand, parse_name
-from keras_resnets.zoo.listing import cost
+from keras_resnets.nets.architecture import expand
+from keras_resnets.nets.branches import PLACEMENTS
+from keras_resnets.nets.names import parse
+from keras_resnets.nets.shortcuts import SHORTCUTS
+from keras_resnets.nets.sizes import measure
 
 A, V2, PLAIN = {"downsample": "zero_pad"}, {"placement": "full_preact"}, {"shortcut": "none"}
 PARAMETERS = [  # 1202 layers take long to build, and are counted where they are saved
@@ -40,7 +43,7 @@ PARAMETERS = [  # 1202 layers take long to build, and are counted where they are
 def test_parameter_counts_are_the_papers(depth, options, count):
     model = kr.ResNetV1(depth, **options)
     assert sum(np.prod(weight.shape) for weight in model.trainable_weights) == count
-    assert cost(model.architecture)[0] == count
+    assert measure(model.architecture)[0] == count
 
 
 @pytest.mark.parametrize(
@@ -48,7 +51,7 @@ def test_parameter_counts_are_the_papers(depth, options, count):
     [(18, 1.81, 1.81), (34, 3.66, 3.66), (50, 3.86, 4.09), (101, 7.57, 7.80), (152, 11.28, 11.51), (200, 14.78, 15.01)],
 )
 def test_multiply_adds(depth, original, on_3x3):
-    assert [round(cost(expand(depth, stride_on=on))[1] / 1e9, 2) for on in ("1x1", "3x3")] == [original, on_3x3]
+    assert [round(measure(expand(depth, stride_on=on))[1] / 1e9, 2) for on in ("1x1", "3x3")] == [original, on_3x3]
 
 
 def test_option_c_has_thirteen_more_projections_than_b():
@@ -83,12 +86,12 @@ def test_a_depth_is_built_or_refused(depth):
 @given(st.sampled_from([8, 18, 29, 50]), st.sampled_from(list(PLACEMENTS)), st.sampled_from(list(SHORTCUTS)))
 def test_an_architecture_survives_json(depth, placement, shortcut):
     net = expand(depth, placement=placement, shortcut=shortcut)
-    assert Architecture.from_json(json.loads(json.dumps(net.to_json()))) == net == expand(**net.keywords())
+    assert expand(**json.loads(json.dumps(net.keywords()))) == net
 
 
 @pytest.mark.parametrize("name", ["resnet20", "resnetv2_110", "plain56", "plainv2_20", "vgg15"])
 def test_names_round_trip(name):
-    assert expand(**parse_name(name)).name == name
+    assert expand(**parse(name)).name == name
 
 
 @pytest.mark.parametrize(

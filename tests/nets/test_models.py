@@ -8,8 +8,9 @@ import tensorflow as tf
 from helpers import outputs, pictures, scramble
 
 import keras_resnets as kr
-from keras_resnets.nets.architecture import PLACEMENTS, SHORTCUTS
+from keras_resnets.nets.branches import PLACEMENTS
 from keras_resnets.nets.layers import batch_norm, conv
+from keras_resnets.nets.shortcuts import SHORTCUTS
 
 LOGITS = {"input_shape": (9, 12, 3), "classifier_activation": None}
 VARIANTS = list(itertools.product(PLACEMENTS, SHORTCUTS))

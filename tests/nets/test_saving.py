@@ -7,8 +7,9 @@ import pytest
 from helpers import outputs, pictures, python, scramble, static
 
 import keras_resnets as kr
-from keras_resnets.nets.architecture import PLACEMENTS, SHORTCUTS
-from keras_resnets.zoo.listing import cost
+from keras_resnets.nets.branches import PLACEMENTS
+from keras_resnets.nets.shortcuts import SHORTCUTS
+from keras_resnets.nets.sizes import measure
 
 SMALL = {"input_shape": (8, 8, 3), "classes": 3}
 LOAD = """
@@ -47,7 +48,7 @@ def test_every_variant_reloads_in_a_fresh_process():
 def test_1202_layers_reload_at_the_default_recursion_limit(build, options):
     model = build(1202, input_shape=(8, 8, 3), **options)
     assert sum(np.prod(weight.shape) for weight in model.trainable_weights) == 19_421_274
-    assert cost(model.architecture)[0] == 19_421_274
+    assert measure(model.architecture)[0] == 19_421_274
     assert "1202" in python(LOAD, store(model, "deep"))
 
 

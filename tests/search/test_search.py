@@ -7,7 +7,7 @@ import pytest
 from helpers import COMMAND, wait_for
 
 import keras_resnets as kr
-from keras_resnets.nets.architecture import PLACEMENTS
+from keras_resnets.nets.branches import PLACEMENTS
 from keras_resnets.search import ResNetHyperModel, trials
 
 SMALL = {"input_shape": (8, 8, 3), "classes": 3}
@@ -90,3 +90,13 @@ def test_keras_tuners_own_tuners(noise, tuner, options):
     assert {trial.status for trial in tuner.oracle.trials.values()} == {"COMPLETED"}
     (best,) = tuner.get_best_models()
     assert best.architecture.shortcut == tuner.get_best_hyperparameters()[0]["shortcut"]
+
+
+def test_any_field_can_be_searched(noise):
+    choices = {"stages": [(1,), (1, 2)], "attention": [None, "se"], "se_ratio": [0.5]}
+    result = kr.search(noise, "resnet8", space="attention", choices=choices, epochs=1)
+    nets = [kr.load_model(result.folder / trial["folder"]).architecture for trial in result.trials]
+    expected = {(stages, *rest) for stages in choices["stages"] for rest in ((None, None), ("se", 0.5))}
+    assert {(net.stages, net.attention, net.se_ratio) for net in nets} == expected
+    with pytest.raises(kr.UsageError, match="needs values"):
+        kr.search(noise, "resnet8", space="widths")

@@ -16,6 +16,7 @@ from keras_resnets import recipes
 from keras_resnets.data.decoding import Decoded
 from keras_resnets.nets.architecture import expand
 from keras_resnets.nets.layers import IMAGENET_MEAN, IMAGENET_STD
+from keras_resnets.nets.net import net_of
 from keras_resnets.training import flat
 from keras_resnets.training.augment import shift_and_flip
 from keras_resnets.training.batches import Sharding, TrainingBatches
@@ -146,7 +147,7 @@ def test_the_deep_path_gives_the_ordinary_gradients_and_averages(noise, monkeypa
     ordinary = kr.train(noise, model, recipe=recipe, precision="float32", out="ordinary").model
     monkeypatch.setattr(flat, "LOOP_FROM_UNITS", 2)
     monkeypatch.setattr(flat, "RECOMPUTE_FROM_DEPTH", recompute_from)
-    assert max(map(len, flat.FlatNet(ordinary, print).runs)) > 1
+    assert flat.FlatNet(net_of(ordinary), print).loops
     assert_same_weights(kr.train(noise, model, recipe=recipe, precision="float32", out="deep").model, ordinary)
 
 

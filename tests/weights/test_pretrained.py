@@ -1,6 +1,5 @@
 import json
 import shutil
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,53 +8,6 @@ from helpers import outputs, pictures, python, scramble
 
 import keras_resnets as kr
 from keras_resnets.data.images import read
-
-TIMM_NETS = ["resnet18", "resnetv2_18", "resnetv2_50"]
-SIZES = [(64, 64), (65, 65), (97, 131)]
-WRITE = """
-import sys, numpy as np, timm, torch
-torch.manual_seed(0)
-for name in sys.argv[1:]:
-    net = timm.create_model(name, num_classes=7, zero_init_last=False).eval()
-    for key, tensor in net.state_dict().items():
-        if tensor.ndim == 1:
-            tensor.uniform_(*((0.5, 1.5) if key.endswith(("weight", "running_var")) else (-0.3, 0.3)))
-    timm.models._hub.save_for_hf(net, name, model_config={"label_names": list("abcdefg")}, safe_serialization=True)
-    mean, std = (np.float32(net.pretrained_cfg[key]) for key in ("mean", "std"))
-    with torch.no_grad(), np.load("images.npz") as images:
-        inputs = [torch.from_numpy((images[key] / 255 - mean) / std).permute(0, 3, 1, 2) for key in images]
-        np.save(name + "/logits.npy", [net(x).numpy() for x in inputs])
-"""
-
-
-@pytest.fixture(scope="module")
-def timm_folders(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("timm")
-    np.savez(folder / "images.npz", *(pictures(2, *size, 3) for size in SIZES))
-    python(f"import os; os.chdir({str(folder)!r})\n{WRITE}", *TIMM_NETS)
-    return folder
-
-
-@pytest.mark.needs("timm")
-def test_checkpoints_that_timm_writes_give_its_logits_at_even_and_odd_sizes(timm_folders):
-    for name in TIMM_NETS:
-        model = kr.from_pretrained(timm_folders / name, input_shape=(None, None, 3), classifier_activation=None)
-        assert (model.architecture.name, model.class_names) == (name, list("abcdefg"))
-        for size, expected in zip(SIZES, np.load(timm_folders / name / "logits.npy"), strict=True):
-            np.testing.assert_allclose(
-                outputs(model, pictures(2, *size, 3)), expected, atol=1e-4 * np.abs(expected).max()
-            )
-    with pytest.raises(kr.UsageError, match="stride_on"):
-        kr.ResNetV2(50, stride_on="1x1", weights=timm_folders / "resnetv2_50")
-    with pytest.raises(kr.UsageError, match="placement"):
-        kr.ResNetV1(18, placement="relu_before_add", weights=timm_folders / "resnet18")
-    shutil.copytree(timm_folders / "resnet18", "other")
-    config = json.loads(Path("other/config.json").read_text())
-    Path("other/config.json").write_text(json.dumps(config | {"label_names": {"1": "b", "0": "a"}}))
-    assert kr.from_pretrained("other").class_names == list("ab23456")
-    Path("other/config.json").write_text(json.dumps({"architecture": "resnet18d"}))
-    with pytest.raises(kr.UsageError, match="not a net of the ResNet papers"):
-        kr.from_pretrained("other")
 
 
 @pytest.mark.parametrize("depth", [20, pytest.param(56, marks=pytest.mark.slow)])

@@ -1,0 +1,86 @@
+"""Running an exported file, with the card that `export` wrote for it."""
+
+import importlib.util
+import json
+import os
+from collections.abc import Callable
+from dataclasses import fields
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from keras_resnets._support.files import json_object
+from keras_resnets.data.card import Card
+from keras_resnets.errors import UsageError
+
+_CARD_KEYS = ("input", "outputs", "resize_rule", *(field.name for field in fields(Card)))
+
+
+class Opened(NamedTuple):
+    run: Callable[[np.ndarray], np.ndarray]
+    channels: int
+    card: dict[str, Any] = {}  # if the file itself holds one  # noqa: RUF012
+
+
+def _open_onnx(path: Path) -> Opened:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.add_session_config_entry("session.force_spinning_stop", "1")  # between batches, the cores decode
+    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    metadata = session.get_modelmeta().custom_metadata_map
+    card = {key: json.loads(text) for key, text in metadata.items() if key in _CARD_KEYS}
+    (images,) = session.get_inputs()
+    return Opened(lambda batch: session.run(None, {"images": np.asarray(batch, "float32")})[0], images.shape[-1], card)
+
+
+def _open_litert(path: Path) -> Opened:
+    from ai_edge_litert.interpreter import Interpreter
+
+    interpreter = Interpreter(model_content=path.read_bytes(), num_threads=os.cpu_count())
+    runner, channels = interpreter.get_signature_runner(), int(interpreter.get_input_details()[0]["shape"][-1])
+    return Opened(lambda batch: next(iter(runner(images=np.asarray(batch, "float32")).values())), channels)
+
+
+class Runtime(NamedTuple):
+    open: Callable[[Path], Opened]
+    module: str
+    extra: str
+
+
+RUNTIMES = {
+    ".onnx": Runtime(_open_onnx, "onnxruntime", "onnx"),
+    ".tflite": Runtime(_open_litert, "ai_edge_litert", "litert"),
+}
+
+
+def require_extra(purpose: str, extra: str | None, modules: tuple[str, ...]) -> None:
+    if not all(map(importlib.util.find_spec, modules)):
+        raise UsageError(
+            f'{purpose} needs the {extra} extra. In a checkout of keras-resnets, run: pip install ".[{extra}]"'
+        )
+
+
+def card_path(export: Path) -> Path:
+    return export.parent / f"{export.name}.json"
+
+
+def open_export(path: Path) -> tuple[Card, int, int, Callable[[np.ndarray], np.ndarray], bool]:
+    """The fields of a `Classifier`."""
+    runtime = RUNTIMES[path.suffix.lower()]
+    require_extra(f"Running {path}", runtime.extra, (runtime.module,))
+    if not path.is_file():
+        raise UsageError(f"{path} does not exist.")
+    try:
+        opened = runtime.open(path)
+    except Exception as error:  # each runtime raises its own
+        raise UsageError(f"{path} is damaged, or is not an export of keras-resnets: {error}") from error
+    if "resize_rule" not in (stated := opened.card or json_object(card_path(path))):
+        raise UsageError(f"{path} needs its card, {card_path(path).name}, which export wrote beside it.")
+    card = Card.from_json(stated)
+    outputs = opened.run(np.zeros((1, *card.transform.size, opened.channels), "float32"))
+    if outputs.ndim != 2 or "normalised" in stated["input"]:
+        raise UsageError("This needs a model with include_top=True and include_preprocessing=True.")
+    kind = stated.get("outputs") or ("probabilities" if np.isclose(np.abs(outputs).sum(), 1, atol=0.05) else "logits")
+    return card, opened.channels, outputs.shape[1], opened.run, kind == "probabilities"

@@ -1,0 +1,282 @@
+"""Any Keras model from pixels to one output, as the commands see it. Our own nets add what a chain allows."""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from keras_resnets._backend.tensors import Tensor
+from keras_resnets.data.card import Card
+from keras_resnets.data.memory import Memory
+from keras_resnets.data.transform import Transform
+from keras_resnets.errors import UsageError
+from keras_resnets.nets import changes, folding
+from keras_resnets.nets.chain import Chain, Visit
+from keras_resnets.nets.layers import NORM_LAYERS, Conv2D, has_trained, overriding
+from keras_resnets.nets.model import ResNet, deep_recursion
+
+CARD = "keras_resnets_card"  # the attribute of a user's model that holds its card, and its group in the weights
+_OUR_LAYER = re.compile(r"(?:^|_)(?:normalize$|stem_|final_|stage(\d+)_unit\d+_)")
+_NORMALISING = (keras.activations.softmax, keras.activations.log_softmax)
+
+
+class _CardHolder(keras.Layer):
+    """Keras saves the variables of any layer that is an attribute of a model, and ignores them where there is none."""
+
+    def __init__(self, card: Card) -> None:
+        super().__init__(name=CARD)
+        self.card = card
+
+    def save_own_variables(self, store: Any) -> None:
+        self.card.write(store)
+
+    def load_own_variables(self, store: Any) -> None:
+        self.card = Card.read(store) or self.card
+
+
+class Net:
+    """A Keras model that takes pixels from 0 to 255."""
+
+    chain: Chain | None = None
+
+    def __init__(self, model: keras.Model) -> None:
+        self.model = model
+
+    @property
+    def name(self) -> str:
+        """Without the number by which Keras tells the models of one process apart."""
+        return re.sub(r"_\d+$", "", self.model.name)
+
+    @cached_property
+    def input_shape(self) -> tuple[Any, ...]:
+        shape = getattr(self.model, "input_shape", None) or (self.model.get_build_config() or {}).get("input_shape")
+        if not shape:
+            raise UsageError("The model does not know its input. Begin it with keras.Input, or call it once on images.")
+        if not isinstance(shape, tuple | list) or len(shape) != 4 or not isinstance(shape[3], int):
+            raise UsageError(f"The model must take one batch of (height, width, channels), and not {shape}.")
+        return tuple(shape[1:])
+
+    @cached_property
+    def output_shape(self) -> tuple[Any, ...]:
+        with deep_recursion():
+            output = self.model(keras.Input(self.input_shape))
+        if not keras.backend.is_keras_tensor(output):
+            raise UsageError(f"The model must have one output, not a {type(output).__name__} of them.")
+        return tuple(output.shape[1:])
+
+    @property
+    def classes(self) -> int:
+        if len(self.output_shape) != 1:
+            raise UsageError(f"This needs a model that gives a number for each class, not maps of {self.output_shape}.")
+        return self.output_shape[0]
+
+    @cached_property
+    def layers(self) -> list[keras.Layer]:
+        """All of them, in order, with a layer of layers after its parts."""
+
+        def walk(layer: keras.Layer) -> Iterator[keras.Layer]:
+            for part in layer._flatten_layers(include_self=False, recursive=False):
+                yield from walk(part)
+            yield layer
+
+        return list(dict.fromkeys(walk(self.model)))
+
+    @cached_property
+    def backbone(self) -> dict[keras.Layer, int]:
+        """The layers before the head, with the stage of each. The stem, and all of a foreign backbone, is stage 0."""
+        matches = [_OUR_LAYER.search(layer.name) for layer in self.layers]
+        ends = [i + 1 for i, match in enumerate(matches) if match]
+        ends = ends or [
+            i + 1 for i, layer in enumerate(self.layers) if isinstance(layer, NORM_LAYERS) and has_trained(layer)
+        ]
+        ends = ends or [self.layers.index(self._last_weighted)]
+        stages = np.maximum.accumulate([int((match and match[1]) or 0) for match in matches]).tolist()
+        return dict(zip(self.layers[: ends[-1]], stages, strict=False))
+
+    @property
+    def body(self) -> list[keras.Layer]:
+        """The layers that can follow a dtype policy. A head, and any layer of the user's own, keeps the one it has."""
+        ours = (layer for layer in self.backbone if _OUR_LAYER.search(layer.name) and not layer.quantization_mode)
+        return [layer for layer in ours if not isinstance(layer, keras.Model)]
+
+    @property
+    def norms(self) -> list[keras.Layer]:
+        return [layer for layer in self.layers if isinstance(layer, keras.layers.BatchNormalization)]
+
+    def trainable_weights(self) -> list[keras.Variable]:
+        return self.model.trainable_weights
+
+    @property
+    def is_trained(self) -> bool:
+        return bool(self.card.memory) or any(
+            has_trained(layer) for layer in self.layers if isinstance(layer, NORM_LAYERS)
+        )
+
+    @property
+    def card(self) -> Card:
+        """The one that we gave it, or else what its backbone's says. It remembers whatever any part of it learned."""
+        inner = list(self._keepers.values())
+        if holder := getattr(self.model, CARD, None):
+            card = holder.card
+        elif inner:
+            is_whole = self._last_weighted.name.endswith("classifier") and self._last_weighted not in self.backbone
+            card = inner[0] if is_whole else replace(inner[0], class_names=None)
+        else:
+            card = Card(Transform((224, 224)))
+        if (names := getattr(self.model, "class_names", None)) is not None:
+            card = card.naming(names)
+        learned = [part.memory.digests["train"] for part in (card, *inner) if part.memory]
+        memory = (
+            Memory({**card.memory.digests, "train": np.unique(np.concatenate(learned))}) if learned else card.memory
+        )
+        return replace(card.fitting(self.input_shape, self.output_shape[-1]), memory=memory)
+
+    @card.setter
+    def card(self, card: Card) -> None:
+        # Past Keras' own __setattr__, which would make the holder one of the model's layers.
+        names = card.class_names and list(card.class_names)
+        vars(self.model).update({CARD: _CardHolder(card), "class_names": names, "transform": card.transform})
+        for layer, own in self._keepers.items():
+            layer.card = replace(own, memory=card.memory)
+
+    @property
+    def _keepers(self) -> dict[Conv2D, Card]:
+        return {layer: layer.card for layer in self.layers if isinstance(layer, Conv2D) and layer.card}
+
+    @property
+    def _last_weighted(self) -> keras.Layer:
+        weighted = [layer for layer in self.layers if layer.weights and not _has_parts(layer)]
+        return weighted[-1] if weighted else self.model
+
+    @cached_property
+    def _last(self) -> keras.Layer | None:
+        """The layer whose own activation gives the output, if the graph shows one."""
+        layer = self.model
+        while operations := getattr(layer, "operations", None) or (
+            isinstance(layer, keras.Sequential) and layer.layers
+        ):
+            layer = operations[-1]
+        return layer if callable(getattr(layer, "activation", None)) else None
+
+    @cached_property
+    def gives_probabilities(self) -> bool:
+        """Whether its outputs are probabilities as they are, and not logits or logarithms."""
+        if self._last and self._last.activation is not keras.activations.linear:
+            return self._last.activation is not keras.activations.log_softmax
+        size = (2, *self.card.transform.size, self.input_shape[2])
+        images = np.random.default_rng(0).uniform(0, 255, size).astype("float32")
+        found = ops.convert_to_numpy(self.model(images, training=False))
+        return bool((found >= 0).all() and np.allclose(found.astype(float).sum(axis=-1), 1, atol=0.02))
+
+    def logits(self, images: Tensor, training: bool, visit: Visit | None = None) -> Tensor:
+        """The output without its last activation. Only a chain has units to `visit`."""
+        removable = self._last and self._last.activation in (*_NORMALISING, keras.activations.sigmoid)
+        with overriding([self._last] if removable else [], activation=keras.activations.linear):
+            output = ops.cast(self.model(images, training=training), "float32")
+        return ops.log(output + 1e-30) if self.gives_probabilities and not removable else output
+
+    def folded(self, policy: str = "float32", stock: bool = False) -> keras.Model:
+        """A model for inference only, in which our nets have their BN folded. `stock` leaves none of our classes."""
+        return folding.fold_model(self.model, policy, stock)
+
+    def identity(self) -> dict[str, Any]:
+        """What a run must share to be continued. A new head's random weights are no part of it, nor are the names."""
+        changes.check_model(self.model)
+        leaves = [changes.serialised(layer) for layer in self.layers if not _has_parts(layer)]
+        configs = [{**leaf, "config": {**leaf["config"], "name": None}, "build_config": None} for leaf in leaves]
+        averages = [weight for layer in self.norms for weight in (layer.moving_mean, layer.moving_variance)]
+        return {
+            "layers": hashlib.sha256(json.dumps(configs, sort_keys=True).encode()).hexdigest()[:16],
+            "start": self._start(averages),
+        }
+
+    def _start(self, weights: list[keras.Variable]) -> str:
+        digest = hashlib.sha256()
+        for weight in weights:
+            digest.update(weight.numpy().tobytes())
+        return digest.hexdigest()[:16] if self.is_trained else "random"
+
+    @contextmanager
+    def in_float32(self) -> Iterator[None]:
+        with overriding(self.body, dtype_policy="float32"):
+            yield
+
+    def save(self, path: Path) -> None:
+        with self.in_float32():
+            self.model.save(path)
+
+
+class ChainNet(Net):
+    model: ResNet
+    chain: Chain
+
+    def __init__(self, model: ResNet) -> None:
+        super().__init__(model)
+        self.chain = model.chain
+        self.input_shape, self.output_shape = model.architecture.input_shape, model.output_shape[1:]
+        self.layers, self._last = self.chain.layers, self.chain.classifier
+
+    @property
+    def name(self) -> str:
+        return self.model.architecture.name
+
+    @property
+    def classes(self) -> int:
+        if not (self.model.architecture.include_top and self.model.architecture.include_preprocessing):
+            raise UsageError("This needs a model with include_top=True and include_preprocessing=True.")
+        return self.model.architecture.classes
+
+    @property
+    def body(self) -> list[keras.Layer]:
+        return self.chain.body
+
+    def trainable_weights(self) -> list[keras.Variable]:
+        return [weight for layer in self.layers for weight in layer.trainable_weights]
+
+    @property
+    def is_trained(self) -> bool:
+        return self.model.is_trained
+
+    @property
+    def card(self) -> Card:
+        return self.model.card
+
+    @card.setter
+    def card(self, card: Card) -> None:
+        self.model.adopt(card)
+
+    @cached_property
+    def gives_probabilities(self) -> bool:
+        last = self.chain.classifier
+        return last is not None and last.activation not in (
+            None,
+            keras.activations.linear,
+            keras.activations.log_softmax,
+        )
+
+    def logits(self, images: Tensor, training: bool, visit: Visit | None = None) -> Tensor:
+        return self.chain.logits(self.chain.stages(images, training, visit)[-1])
+
+    def identity(self) -> dict[str, Any]:
+        config = self.model.get_config()
+        start = self._start([weight for layer in self.body for weight in layer.weights])
+        return {key: config[key] for key in ("architecture", "changes", "frozen")} | {"start": start}
+
+
+def net_of(model: Any) -> Net:
+    if not isinstance(model, keras.Model):
+        raise UsageError(f"A model is a name, a path or a keras.Model, not a {type(model).__name__}.")
+    return ChainNet(model) if isinstance(model, ResNet) else Net(model)
+
+
+def _has_parts(layer: keras.Layer) -> bool:
+    return len(layer._flatten_layers(recursive=False)) > 1
