@@ -1,8 +1,6 @@
 """What must not grow: memory with the data or the trials, and time with the depth or the cases of a sweep."""
 
 import argparse
-import os
-import subprocess
 import sys
 import tempfile
 import time
@@ -10,20 +8,9 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image
-from turns import publish
+from turns import COMMAND, measured, publish
 
 import keras_resnets as kr
-
-COMMAND = str(Path(sys.executable).with_name("keras-resnets"))
-
-
-def measured(*command: object) -> tuple[float, float]:
-    """The seconds and the peak gigabytes of a command."""
-    started = time.perf_counter()
-    process = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0
-    return time.perf_counter() - started, usage.ru_maxrss * 1024 / 1e9
 
 
 def photos(root: Path, count: int, side: int) -> Path:

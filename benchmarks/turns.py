@@ -18,10 +18,23 @@ from statistics import median
 from typing import Any
 
 TURN_SECONDS = 1.5
+QUIET = 0.1  # the most cores that others may use, on average, while a benchmark runs
+COMMAND = str(Path(sys.executable).with_name("keras-resnets"))
 
 _CPU = Path("/proc/cpuinfo").read_text() if Path("/proc/cpuinfo").exists() else ""
 INSTRUCTIONS = next((name for name in ("amx_bf16", "avx512_bf16", "avx512f", "avx2") if name in _CPU), "other")
 DTYPES = ["float32", "bfloat16"] if "bf16" in INSTRUCTIONS else ["float32"]  # what this CPU computes natively
+
+
+def _others_seconds() -> float:
+    """The processor time of the whole machine, stolen time included, less that of this process and its children."""
+    if not Path("/proc/stat").exists():
+        return 0.0
+    user, nice, system, _, _, irq, soft, stolen = map(int, Path("/proc/stat").read_text().split()[1:9])
+    return (user + nice + system + irq + soft + stolen) / os.sysconf("SC_CLK_TCK") - sum(os.times()[:4])
+
+
+_START = time.monotonic(), _others_seconds()
 
 
 class Clock:
@@ -82,6 +95,15 @@ def race(names: Iterable[str], rounds: int) -> dict[str, dict[str, Any]]:
     return results
 
 
+def measured(*command: object, out: Any = subprocess.DEVNULL) -> tuple[float, float]:
+    """The seconds and the peak gigabytes of a command."""
+    started = time.perf_counter()
+    process = subprocess.Popen(list(map(str, command)), stdout=out)
+    _, status, usage = os.wait4(process.pid, 0)
+    assert status == 0
+    return time.perf_counter() - started, usage.ru_maxrss * 1024 / 1e9
+
+
 def ratio(a: dict[str, Any], b: dict[str, Any]) -> float:
     return median(x / y for x, y in zip(a["rounds"], b["rounds"], strict=True))
 
@@ -91,6 +113,8 @@ def publish(name: str, rows: list[dict[str, Any]], **details: Any) -> None:
     from keras_resnets._support.tables import show
 
     show(list(rows[0]), (row.values() for row in rows))
+    if (others := (_others_seconds() - _START[1]) / (time.monotonic() - _START[0])) > QUIET:
+        sys.exit(f"Other work took {others:.2f} cores meanwhile, so these ratios are not stored.")
     record = {"command": " ".join(["python", *sys.argv]), "machine": _machine(), "rows": rows, **details}
     (Path(__file__).parent / "results" / f"{name}-{INSTRUCTIONS}.json").write_text(json.dumps(record) + "\n")
 

@@ -24,11 +24,13 @@ app = typer.Typer(
 _MODEL = "A name (resnet20, resnetv2_110, resnet50d), a .keras file, a run folder or hf://OWNER/REPO."
 Model = Annotated[str, Argument(help=_MODEL)]
 Data = Annotated[str, Argument(help="digits, a TFDS name, a folder of class folders, or an .npz file.")]
-Weights = Annotated[str | None, Option(help="For a model's name: imagenet, cifar10, hf://OWNER/REPO or a file.")]
+Weights = Annotated[str | None, Option(help="For a name: imagenet, cifar10, hf://OWNER/REPO, a file or none.")]
 Recipe = Annotated[str | None, Option(help="fast, paper or finetune.", show_default="fast, or finetune with weights")]
 Epochs = Annotated[int | None, Option(help="The schedule is stretched to fit.", show_default="the recipe's")]
 BatchSize = Annotated[int | None, Option(help="Over all devices together.", show_default="the recipe's")]
-ImageSize = Annotated[int | None, Option(help="The input's height and width.", show_default="from the data or weights")]
+ImageSize = Annotated[
+    str | None, Option(help="128, or a height and width: 128x256.", show_default="from the data or weights")
+]
 Precision = Annotated[str, Option(help="auto, float32, mixed, bfloat16 or float16.")]
 Seed = Annotated[int, Option(help="Decides everything that is drawn at random.")]
 Json = Annotated[bool, Option("--json", help="Print JSON instead of a table.")]
@@ -44,6 +46,7 @@ def train(
     epochs: Epochs = None,
     batch_size: BatchSize = None,
     image_size: ImageSize = None,
+    resize: Annotated[str | None, Option(help="squash, pad or crop.", show_default="squash, or the model's")] = None,
     precision: Precision = "auto",
     seed: Seed = 0,
     out: Annotated[Path | None, Option(help="The run folder.", show_default="runs/DATA-MODEL")] = None,

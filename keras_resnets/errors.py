@@ -9,6 +9,10 @@ class UsageError(ValueError):
     """A mistake in what the caller passed. The message names the cause."""
 
 
+class DownloadError(UsageError):
+    """The hub did not give some weights."""
+
+
 class DivergedError(RuntimeError):
     """The loss stopped being finite. The run folder holds the last good state."""
 

@@ -57,8 +57,9 @@ def test_each_example_runs_for_a_few_steps(script, short_runs, monkeypatch, caps
 
 
 @pytest.mark.parametrize("size", [(36, 33), (50, 47), (47, 50), (101, 40), (20, 31), (333, 217)])
-def test_the_serving_snippet_gives_the_transforms_pixels(size):
-    transform = kr.Transform((33, 36), 0.875, "bilinear")
+@pytest.mark.parametrize("mode", ["crop", "squash"])
+def test_the_serving_snippet_gives_the_transforms_pixels(size, mode):
+    transform = kr.Transform((33, 36), 0.875, "bilinear", mode=mode)
     Path("digits.onnx.json").write_text(json.dumps({"transform": asdict(transform)}))
     pixels = np.random.default_rng(0).integers(256, size=size[::-1], dtype=np.uint8)
     Image.fromarray(pixels).save("seven.png")

@@ -118,9 +118,8 @@ def analysis(name):
     return picture.getvalue()
 
 
-GENERATORS = {
-    function.__name__: function for function in (benchmark, scaling, finding, zoo, refused, recipes, commands, units)
-}
+_FUNCTIONS = (benchmark, scaling, finding, zoo, refused, recipes, commands, units)
+GENERATORS = {function.__name__: function for function in _FUNCTIONS}
 FIGURES = ("single_deletions", "random_deletions", "swaps", "path_gradients", "layer_responses")
 
 

@@ -1,9 +1,10 @@
 """Compiling and differentiating a function of tensors, on whichever backend Keras uses."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
+import numpy as np
 
 from keras_resnets._backend.tensors import Tensor
 from keras_resnets.errors import UsageError
@@ -50,3 +51,25 @@ def gradient(function: Callable[[Tensor], tuple[Tensor, Any]], x: Tensor) -> tup
 
         return jax.grad(function, has_aux=True)(x)
     raise UsageError("Gradients need KERAS_BACKEND=tensorflow or jax.")
+
+
+class Snapshot:
+    """The present values of some variables, which can tell in a moment whether any has been changed since."""
+
+    def __init__(self, variables: Sequence[keras.Variable]) -> None:
+        self._values = [_buffer(variable) for variable in variables]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Snapshot) and [key for key, _ in self._values] == [key for key, _ in other._values]
+
+
+def _buffer(variable: keras.Variable) -> tuple[Any, Any]:
+    """A mark that changes with the variable for as long as the second value is held."""
+    value = variable.value
+    if keras.backend.backend() == "tensorflow":  # which copies a buffer that is in use before it writes to it
+        tensor = value.value()
+        if "CPU" not in tensor.device:
+            return object(), None  # a GPU's addresses cannot be seen, so it counts as changed
+        view = np.asarray(tensor)
+        return view.ctypes.data, view
+    return (id(value), getattr(value, "_version", None)), value

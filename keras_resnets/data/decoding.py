@@ -22,6 +22,7 @@ Reader = Callable[[Source], np.ndarray]
 
 MEMORY_PER_SPLIT = 160 * 2**20  # CIFAR's 50,000 training images take 146 MiB
 THREADS = min(16, os.cpu_count() or 1)
+SPARE = 2  # a large JPEG is decoded at a reduced scale that keeps this many times the needed size
 _CHUNK = 16
 
 
@@ -81,16 +82,17 @@ class Decoded:
 
 def centre_reader(transform: Transform, channels: int) -> Reader:
     """Reads an image as a model is evaluated on it."""
-    return lambda source: transform(read(source, channels, pixel_range=transform.pixel_range))
+    at_least = round(SPARE * max(transform.size) / transform.crop_fraction)
+    return lambda source: transform(read(source, channels, at_least, transform.pixel_range))
 
 
-def whole_reader(transform: Transform, channels: int, zoom: float) -> Reader:
+def whole_reader(transform: Transform, channels: int, zoom: float, spare: float = SPARE) -> Reader:
     """Reads a whole image, no larger than crops at this zoom need."""
 
     def reader(source: Source) -> np.ndarray:
-        image = read(source, channels, round(max(transform.size) * zoom), transform.pixel_range)
-        size = transform.covering(image, zoom)
-        return transform.zoomed(image, zoom) if size[0] < image.shape[0] or transform.mode != "crop" else image
+        image = read(source, channels, round(spare * max(transform.size) * zoom), transform.pixel_range)
+        is_larger = transform.covering(image, zoom)[0] < image.shape[0]
+        return transform.zoomed(image, zoom) if is_larger or transform.mode != "crop" else image
 
     return reader
 

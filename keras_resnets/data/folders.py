@@ -1,6 +1,7 @@
 """Folders of class folders, optionally under train/, val/ and test/."""
 
 import os
+import re
 import unicodedata
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -32,7 +33,8 @@ def read_folder(root: Path) -> Data:
         )
         for split, files in found.items()
     }
-    return Data(root.resolve().name, splits, tuple(classes))
+    is_imagenet = all(re.fullmatch(r"n\d{8}", name) for name in classes)
+    return Data(root.resolve().name, splits, tuple(classes), is_public=is_imagenet)
 
 
 def image_files(folder: Path) -> list[Path]:

@@ -106,12 +106,14 @@ class Data:
         splits: Some of `"train"`, `"val"` and `"test"`.
         classes: The name of each label.
         named: False if the labels came as bare numbers.
+        is_public: Whether it is a known benchmark, on which nobody wants to be handed pretrained weights.
     """
 
     name: str
     splits: dict[str, Split]
     classes: tuple[str, ...]
     named: bool = True
+    is_public: bool = False
 
     def split(self, name: str | None = None, preferred: Sequence[str] = ("test", "val", "train")) -> Split:
         """The split of this name, or else the first of the preferred ones that exists."""

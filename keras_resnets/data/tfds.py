@@ -4,6 +4,7 @@ import contextlib
 import os
 import sys
 from array import array
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +32,7 @@ def read_tfds(name: str) -> Data:
             )
     if not pairs:
         raise UsageError(f"{name} has no labelled train, validation or test split, only {some(builder.info.splits)}.")
-    return labelled(builder.name, pairs, builder.info.features[label_key].names)
+    return replace(labelled(builder.name, pairs, builder.info.features[label_key].names), is_public=True)
 
 
 def _prepared(name: str) -> Any:

@@ -42,10 +42,7 @@ def _signature(model: keras.Model) -> list[keras.InputSpec]:
 def _write_onnx(order: Order) -> None:
     import onnx
 
-    order.model.export(
-        str(order.path), "onnx", verbose=False, input_signature=_signature(order.model), opset_version=17
-    )
-    graph = onnx.load(order.path)
+    graph = _onnx_graph(order.model)
     generated = graph.graph.output[0].name
     for node in graph.graph.node:
         node.output[:] = ["outputs" if name == generated else name for name in node.output]
@@ -56,6 +53,36 @@ def _write_onnx(order: Order) -> None:
     onnx.save(graph, order.path)
     if order.calibration is not None:
         _quantise_onnx(order.path, order.calibration)
+
+
+def _onnx_graph(model: keras.Model) -> Any:
+    """tf2onnx copies a graph and its constants dozens of times, so the large kernels join it only afterwards."""
+    import onnx
+    import tensorflow as tf
+    import tf2onnx
+
+    large = {f"kernel{number}": weight for number, weight in enumerate(model.weights) if weight.ndim == 4}
+    small = [(weight, weight.numpy()) for weight in model.weights if weight.ndim != 4]
+
+    @tf.function(autograph=False)
+    def serve(images: Any, *kernels: Any) -> Any:
+        with keras.StatelessScope([*small, *zip(large.values(), kernels, strict=True)]):
+            return model(images, training=False)
+
+    signature = [tf.TensorSpec(model.input_shape, name="images")]
+    signature += [tf.TensorSpec(weight.shape, name=name) for name, weight in large.items()]
+    result, _ = tf2onnx.convert.from_function(serve, signature, opset=17)
+    graph = result.graph
+    del graph.input[1:]
+    # ONNX lays a kernel out in another order, for which the converter has put in a node.
+    layouts = [node for node in graph.node if node.op_type == "Transpose" and node.input[0] in large]
+    for node in layouts:
+        kernel = large[node.input[0]].numpy().transpose(node.attribute[0].ints)
+        graph.initializer.append(onnx.numpy_helper.from_array(kernel, node.output[0]))
+        graph.node.remove(node)
+    for name in large.keys() & {name for node in graph.node for name in node.input}:
+        graph.initializer.append(onnx.numpy_helper.from_array(large[name].numpy(), name))
+    return result
 
 
 def _quantise_onnx(path: Path, images: np.ndarray) -> None:

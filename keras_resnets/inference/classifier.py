@@ -18,6 +18,7 @@ class Classifier(NamedTuple):
     classes: int
     forward: Callable[[np.ndarray], np.ndarray]  # from a batch of pixels to the model's own outputs
     gives_probabilities: bool  # and not logits or logarithms
+    takes_any_size: bool = False
     model: Any = None  # the Keras model, if there is one
 
     def __call__(self, images: Sequence[np.ndarray]) -> np.ndarray:

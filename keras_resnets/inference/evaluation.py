@@ -137,6 +137,8 @@ def _probabilities(classifier: Classifier, sources: Sequence[Source], views: str
     transform = classifier.card.test_transform if views == "test_size" else classifier.card.transform
     if transform is None:
         raise UsageError("test_size needs weights whose publisher states one.")
+    if views in ("test_size", "multi_scale") and not classifier.takes_any_size:
+        raise UsageError(f"The {views} views need other sizes than the one that this model takes.")
     if views not in VIEWS:
         images = each(centre_reader(transform, classifier.channels), sources, "Predicting")
         yield from (classifier(batch) for batch in batched(images, classifier.batch_size))

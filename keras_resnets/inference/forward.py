@@ -1,6 +1,8 @@
 """The fast forward pass of a Keras model, which evaluation and prediction use."""
 
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
 
 import keras
 import numpy as np
@@ -8,7 +10,7 @@ from keras import ops
 
 from keras_resnets._backend import hardware
 from keras_resnets._backend.tensors import Tensor
-from keras_resnets._backend.tracing import compiled
+from keras_resnets._backend.tracing import Snapshot, compiled
 from keras_resnets.inference.classifier import Classifier, batch_size_for
 from keras_resnets.nets.folding import fold
 from keras_resnets.nets.model import ResNet
@@ -29,9 +31,28 @@ def predictor(model: keras.Model, precision: str = "float32") -> Forward:
     return _fast(net_of(model), precision, logits=True)
 
 
+@dataclass(frozen=True)
+class _Compiled:
+    """A forward pass, with all that it was made from."""
+
+    state: tuple[Any, ...]
+    forward: Forward
+
+
 def classifier_of(net: Net, precision: str) -> Classifier:
-    forward = _fast(net, precision, logits=False)
-    return Classifier(net.card, net.input_shape[2], net.classes, forward, net.gives_probabilities, net.model)
+    """A model keeps its compiled function, until one of its weights or of its layers' attributes changes."""
+    parts = (layer for layer in net.layers if layer is not net.model)
+    attributes = [[value for key, value in vars(layer).items() if key[0] != "_"] for layer in parts]
+    identities = [list(map(id, values)) for values in attributes]
+    state = (precision, identities, Snapshot([weight for layer in net.layers for weight in layer.weights]))
+    kept = vars(net.model).get("_compiled_forward")
+    if not (kept and kept.state[:3] == state):
+        # The attributes are held, so that no other object can get one of their ids.
+        kept = _Compiled((*state, attributes), _fast(net, precision, logits=False))
+        vars(net.model)["_compiled_forward"] = kept
+    any_size = bool(net.chain) or net.input_shape[:2] == (None, None)
+    sizes = net.input_shape[2], net.classes
+    return Classifier(net.card, *sizes, kept.forward, net.gives_probabilities, any_size, net.model)
 
 
 def _fast(net: Net, precision: str, logits: bool) -> Forward:

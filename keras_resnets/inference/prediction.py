@@ -62,6 +62,8 @@ def predict(
     pictures = _picture_paths(sources, files.as_path(explain), force) if explain else []
     classify = open_classifier(model, weights, precision)
     if explain:
+        if classify.model is None:
+            raise UsageError("Grad-CAM needs our chain of units, so give the run folder and not its export.")
         from keras_resnets.inference import cam
 
         heat = cam.explainer(classify.model)

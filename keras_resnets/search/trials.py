@@ -54,7 +54,7 @@ def search(
     recipe: Recipe | str | None = None,
     epochs: int | None = None,
     batch_size: int | None = None,
-    image_size: int | None = None,
+    image_size: plan.ImageSize | None = None,
     precision: str = "auto",
     out: files.PathLike | None = None,
     strategy: Any = None,

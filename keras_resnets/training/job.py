@@ -41,10 +41,15 @@ class Job:
         }
 
 
-def lay_out(net: Net, data: Data, recipe: Recipe, version: int) -> tuple[Data, Memory]:
-    """A run's splits, with the model's outputs as labels. The model gets their names and their pixel range."""
+def lay_out(net: Net, data: Data, recipe: Recipe, resize: str | None, version: int) -> tuple[Data, Memory]:
+    """A run's splits, with the model's outputs as labels. The model gets their names and how to read them."""
     card = net.card
     memory = version1.recall(card.memory, data)
+    # Weights keep the view of images that they know. A new head sees each image whole, unless the papers are followed.
+    knows_classes = net.is_trained and labels.order_for(card, net.classes, data.classes, data.named)
+    is_open = version > 1 and recipe.name != "paper" and not (knows_classes and (card.class_names or card.memory))
+    if resize or is_open:
+        card = card.transforming(mode=resize or "squash", **({} if resize == "crop" else {"crop_fraction": 1.0}))
     if version == 1:
         data = version1.for_training(data, recipe.validation)
     else:

@@ -1,5 +1,6 @@
 """What a run leaves unsaid comes from its data. All flows one way: from the data to the model to the recipe."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from keras_resnets import recipes
 from keras_resnets.data import Data
-from keras_resnets.errors import UsageError, check_count, some
+from keras_resnets.errors import DownloadError, UsageError, check_count, some
 from keras_resnets.inference import labels
 from keras_resnets.nets.architecture import MAX_IMAGE_SIZE
 from keras_resnets.nets.model import ResNet
@@ -20,6 +21,9 @@ from keras_resnets.zoo.catalogue import CATALOGUE
 from keras_resnets.zoo.loading import keywords_of, load_model
 
 SMALL_IMAGE = 64  # up to here, the CIFAR nets and stem suit
+PHOTO_NET = "resnet18"
+
+ImageSize = int | tuple[int, int] | str
 
 
 class Profile(NamedTuple):
@@ -32,22 +36,33 @@ class Profile(NamedTuple):
     size: tuple[int, int]  # for a new net
     is_whole: bool  # the images have that size already
     asked_size: tuple[int, int] | None
+    suits_imagenet_weights: bool
 
     @classmethod
-    def of(cls, data: Data, image_size: int | None) -> "Profile":
+    def of(cls, data: Data, image_size: ImageSize | None) -> "Profile":
         check_classes(data)
-        if image_size is not None:
-            check_count("image_size", image_size, high=MAX_IMAGE_SIZE)
-        asked = None if image_size is None else (int(image_size), int(image_size))
+        asked = None if image_size is None else _height_and_width(image_size)
         common, side, channels = data.image_shape()
         size = asked or (common if common and max(common) <= 256 else (min(side, 224), min(side, 224)))
-        return cls(data.name, data.classes, data.named, channels, size, size == common, asked)
+        are_photos = min(max(size), max(common or (side,))) > SMALL_IMAGE and not data.is_public
+        return cls(data.name, data.classes, data.named, channels, size, size == common, asked, are_photos)
 
     def keywords(self, own: dict[str, Any] | None) -> dict[str, Any]:
         """The builder's keywords for a new net. The caller's own come first."""
         small = max(self.size) <= SMALL_IMAGE
         fitted = {"input_shape": (*self.size, self.channels), "classes": len(self.classes)}
         return fitted | ({"stem": "cifar"} if small else {}) | (own or {"depth": 20 if small else 18})
+
+
+def _height_and_width(size: Any) -> tuple[int, int]:
+    if isinstance(size, str):
+        size = [int(side) if side.strip().isdecimal() else side for side in size.lower().split("x")]
+    sides = list(size) if isinstance(size, Iterable) else [size]
+    if len(sides) not in (1, 2):
+        raise UsageError(f"image_size is one number, or a height and a width such as 128x256, and not {size}.")
+    for side in sides:
+        check_count("image_size", side, high=MAX_IMAGE_SIZE)
+    return int(sides[0]), int(sides[-1])
 
 
 def check_classes(data: Data) -> None:
@@ -74,6 +89,14 @@ def choose_model(model: Any, weights: Any, profile: Profile) -> Net:
     if any(layer.quantization_mode for layer in net.layers):
         raise UsageError("A quantised model cannot be trained. Train the float one, and quantise the result.")
     return net
+
+
+def pretrained_for_photos(profile: Profile) -> Net:
+    try:
+        return choose_model(PHOTO_NET, "imagenet", profile)
+    except DownloadError as error:
+        advice = "Photos are fine-tuned from ImageNet weights by default. To train from scratch, pass --weights none."
+        raise UsageError(f"{advice} {error}") from error
 
 
 def choose_recipe(

@@ -76,6 +76,15 @@ class RunFolder:
         """Whether the run has ended, and its model is there whole."""
         return bool(self.path and self.record.get("status") == "finished" and zipfile.is_zipfile(self.path / MODEL))
 
+    @property
+    def has_tables(self) -> bool:
+        """Whether the history and the curves are there whole. The user may have added to them."""
+        assert self.path
+        history, curves = (
+            path.read_bytes() if path.exists() else b"" for path in (self.path / HISTORY, self.path / CURVES)
+        )
+        return len(history.splitlines()) > len(self.history) and b"IEND" in curves
+
     def update(self, **fields: Any) -> None:
         self.record |= json.loads(json.dumps(fields))
         if self.path:

@@ -12,8 +12,8 @@ import keras
 from keras_resnets._backend import hardware
 from keras_resnets._support import files, records
 from keras_resnets._support.progress import note
-from keras_resnets.data import holdout, load_data
-from keras_resnets.data.decoding import Decoded, centre_reader, whole_reader
+from keras_resnets.data import Data, holdout, load_data
+from keras_resnets.data.decoding import SPARE, Decoded, centre_reader, whole_reader
 from keras_resnets.data.images import read
 from keras_resnets.errors import UsageError, check_count
 from keras_resnets.inference.evaluation import score
@@ -39,7 +39,8 @@ def train(
     recipe: Recipe | str | None = None,
     epochs: int | None = None,
     batch_size: int | None = None,
-    image_size: int | None = None,
+    image_size: plan.ImageSize | None = None,
+    resize: str | None = None,
     precision: str = "auto",
     seed: int = 0,
     out: files.PathLike | None = None,
@@ -56,12 +57,15 @@ def train(
             another shape: `Run.model` is always the result. Any `keras.Model` from pixels to one number for each
             class will do. The default is ResNet-20 for images of up to
             64 pixels, and ResNet-18 for larger ones.
-        weights: The weights to start from, as the builders take them.
+        weights: The weights to start from, as the builders take them, or `"none"`. With no model and no recipe
+            either, your own images of more than 64 pixels start from `"imagenet"`.
         recipe: `"fast"`, `"paper"`, `"finetune"` or a `Recipe`. The default is `"finetune"` for a model
             that is already trained, and otherwise `"fast"`.
         epochs: In place of the recipe's. Its schedule is stretched to fit.
         batch_size: In place of the recipe's. It counts the images on all devices together.
-        image_size: The height and width of the model's input.
+        image_size: The height and width of the model's input, as `128`, `(128, 256)` or `"128x256"`.
+        resize: How an image gets that size: `"squash"`, `"pad"` or `"crop"`. The default is to squash, but the
+            `paper` recipe crops, and a model that knows the classes keeps its way.
         precision: `"auto"` is mixed where the hardware has it. Also `"float32"`, `"mixed"`, `"bfloat16"`
             and `"float16"`. The weights are float32 in any case.
         seed: Decides the initial weights, the order of the data and the augmentation. It is also passed to
@@ -88,7 +92,8 @@ def train_in_format(
     recipe: Recipe | str | None = None,
     epochs: int | None = None,
     batch_size: int | None = None,
-    image_size: int | None = None,
+    image_size: plan.ImageSize | None = None,
+    resize: str | None = None,
     precision: str = "auto",
     seed: int = 0,
     out: files.PathLike | None = None,
@@ -106,16 +111,20 @@ def train_in_format(
     data = load_data(data)
     profile = plan.Profile.of(data, image_size)
     keras.utils.set_random_seed(int(seed))
-    net = plan.choose_model(model, weights, profile)
+    gets_weights = model is None and weights is None and recipe is None and profile.suits_imagenet_weights
+    if gets_weights and not _began_from_scratch(_folder(out, data, plan.PHOTO_NET), engine):
+        net = plan.pretrained_for_photos(profile)
+    else:
+        net = plan.choose_model(model, None if weights == "none" else weights, profile)
     asked = request(recipe, epochs=epochs, batch_size=batch_size)
     recipe = plan.choose_recipe(
         recipe, plan.needs_of(net), net.is_trained, len(data.split("train")), epochs=epochs, batch_size=batch_size
     )
-    path = files.as_path(out or Path("runs", f"{data.name}-{net.name}"))
+    path = _folder(out, data, net.name)
     with RunFolder.open(path if 0 in engine.local_replicas else None) as folder:
         stored = engine.share(folder.record)
         version, recipe = stored.get("format", version), own_recipe(stored, asked, recipe)
-        job = Job(net, *lay_out(net, data, recipe, version), recipe, precision, seed, sync_bn, version)
+        job = Job(net, *lay_out(net, data, recipe, resize, version), recipe, precision, seed, sync_bn, version)
         plan.check_classes(job.data)
         settings = job.settings()
         if stored:
@@ -147,7 +156,8 @@ def train_in_format(
             results, failure = loop.finish()
         flat.unpack(loop.state)
         net.card = replace(net.card, memory=job.memory.after(**job.data.parts()))
-        folder.save_tables()
+        if not (was_finished and folder.has_tables):
+            folder.save_tables()
         if was_finished:
             note(f"{path} holds this run, finished.")
         else:
@@ -157,13 +167,24 @@ def train_in_format(
     return Run(path, net.model, folder.history, folder.record)
 
 
+def _folder(out: files.PathLike | None, data: Data, model: str) -> Path:
+    return files.as_path(out or Path("runs", f"{data.name}-{model}"))
+
+
+def _began_from_scratch(folder: Path, engine: Engine) -> bool:
+    """Whether the folder holds a run of format 1, which started from random weights by default."""
+    record = engine.share(files.json_object(folder / records.RUN.record))
+    return record.get("format") == 1 and record.get("settings", {}).get("start") == "random"
+
+
 def _read(job: Job, engine: Engine) -> tuple[TrainingBatches, HeldOut]:
     """Decode every split. A new model takes its normalisation from the training images, unless it was given one."""
     model, train = job.net.model, job.data.split("train")
     transform, channels = job.net.card.transform, job.net.input_shape[2]
     centre = centre_reader(transform, channels)
     if job.recipe.zoom:
-        images = Decoded(train.images, whole_reader(transform, channels, job.recipe.zoom[1]))
+        spare = 1 if job.version == 1 else SPARE
+        images = Decoded(train.images, whole_reader(transform, channels, job.recipe.zoom[1], spare))
     elif job.version == 1:  # which cropped an image even if it had the right size
         images = Decoded(train.images, lambda source: transform.centre(read(source, channels)))
     else:
@@ -202,7 +223,9 @@ def _sharding(batch_size: int, images: int, engine: Engine) -> Sharding:
 def _training_mode(job: Job, policy: str) -> Iterator[None]:
     """The layers as the step must trace them. The model is left as it was."""
     net = job.net
-    frozen = [norm for norm in net.norms if norm in net.backbone and job.recipe.freeze_bn]
+    first = min(job.recipe.frozen_stages, max(net.backbone.values(), default=0))
+    frozen = [layer for layer, stage in net.backbone.items() if stage < first and not isinstance(layer, keras.Model)]
+    frozen += [norm for norm in net.norms if norm in net.backbone and job.recipe.freeze_bn]
     with (
         overriding(net.body, dtype_policy=policy),
         overriding(net.norms, synchronized=job.sync_bn),

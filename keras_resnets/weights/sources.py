@@ -13,7 +13,7 @@ from keras_resnets._support import records
 from keras_resnets._support.files import PathLike, as_path, json_object
 from keras_resnets.data.card import Card
 from keras_resnets.data.memory import Memory
-from keras_resnets.errors import UsageError
+from keras_resnets.errors import DownloadError, UsageError
 from keras_resnets.nets.model import ResNet, deep_recursion, read_description
 from keras_resnets.nets.net import CARD, net_of
 from keras_resnets.weights import foreign
@@ -117,7 +117,7 @@ def _from_hub(source: str) -> Trained:
     except UsageError:
         raise
     except Exception as error:  # the hub's and its HTTP client's
-        raise UsageError(
+        raise DownloadError(
             f"Could not download {source}. Check the name and the network, or pass a folder with its files. "
             f"The hub said: {error}"
         ) from error

@@ -26,7 +26,8 @@ def load_model(model: Named, weights: PathLike | None = None) -> keras.Model:
             `"hf://OWNER/REPO"`, a timm or Transformers folder, or a `keras.Model`, which is returned as it is.
         weights: Weights for a name or a dict, as the builders take them.
     """
-    if keywords := keywords_of(model, weights):
+    weights = None if weights == "none" else weights
+    if not _is_stored(model, weights) and (keywords := keywords_of(model, weights)):
         return build(**keywords if weights is None else keywords | {"weights": weights})
     if weights is not None and not (isinstance(model, str) and _is_unknown(model)):
         raise UsageError("weights goes with a model's name, such as resnet18. This model brings its own.")
@@ -41,8 +42,8 @@ def load_model(model: Named, weights: PathLike | None = None) -> keras.Model:
 
 
 def keywords_of(model: Any, weights: PathLike | None = None) -> dict[str, Any] | None:
-    """The builder's keywords, if the model is given by those or by a name. A folder of that name comes first."""
-    if not isinstance(model, str) or (weights is None and Path(model).exists()):
+    """The builder's keywords, if the model is given by those or by a name."""
+    if not isinstance(model, str):
         return model if isinstance(model, dict) else None
     name, _, tag = model.partition(".")
     if not tag:
@@ -54,10 +55,15 @@ def keywords_of(model: Any, weights: PathLike | None = None) -> dict[str, Any] |
 
 def load_trained(model: Named, weights: PathLike | None = None) -> Net:
     """`load_model`, but a bare name is refused: its results would be those of random weights."""
-    keywords = isinstance(model, str) and keywords_of(model, weights)
-    if keywords and weights is None and "weights" not in keywords:
+    keywords = isinstance(model, str) and not _is_stored(model, weights) and keywords_of(model, weights)
+    if keywords and weights in (None, "none") and "weights" not in keywords:
         raise UsageError(f"{model} has only random weights. Add --weights, or give a run folder or a .keras file.")
     return net_of(load_model(model, weights))
+
+
+def _is_stored(model: Named, weights: PathLike | None) -> bool:
+    """A folder comes before a name of the same spelling, except for `train`, whose own folder it may be."""
+    return isinstance(model, str) and weights is None and Path(model).exists()
 
 
 def _is_unknown(model: PathLike) -> bool:

@@ -12,6 +12,8 @@ from scipy.special import softmax
 from sklearn import metrics
 
 import keras_resnets as kr
+from keras_resnets.data import formats
+from keras_resnets.inference import forward
 
 
 def as_folder(root, images, labels):
@@ -149,3 +151,29 @@ def test_a_predictor_traces_twice_for_any_number_of_sizes(monkeypatch):
     for size in range(8, 14):
         np.testing.assert_allclose(forward(images := static(2, size)), outputs(model, images), atol=1e-3)
     assert len(traces) == 2
+
+
+def test_a_model_keeps_its_compiled_function_until_it_changes(monkeypatch):
+    model, images, folds, fold = scramble(kr.ResNetV1(8)), static(1, 32), [], forward.fold
+    monkeypatch.setattr(forward, "fold", lambda *arguments: folds.append(1) or fold(*arguments))
+    kernel = model.get_layer("stage2_unit1_conv1").kernel
+    for change, count in (
+        (lambda: None, 1),
+        (lambda: model(images), 1),
+        (lambda: kernel.assign(kernel * 2), 2),
+        (lambda: kernel.value.assign_sub(kernel.value / 3), 3),
+        (lambda: setattr(model.get_layer("stem_relu"), "negative_slope", 0.5), 4),
+        (lambda: model.save("model.keras"), 4),
+    ):
+        change()
+        assert kr.predict(model, images)[0]["probabilities"][0] == pytest.approx(outputs(model, images).max(), abs=1e-5)
+        assert len(folds) == count
+
+
+def test_a_large_jpeg_is_decoded_once_at_a_scale_that_keeps_twice_the_size(monkeypatch):
+    Image.fromarray(static(1, 6)[0]).resize((400, 300)).save("large.jpg")
+    model, decoded, from_pillow = scramble(kr.ResNetV1(8)), [], formats.from_pillow
+    whole = kr.predict(model, Image.open("large.jpg"))[0]["probabilities"]
+    monkeypatch.setattr(formats, "from_pillow", lambda image: decoded.append(image.size) or from_pillow(image))
+    assert kr.predict(model, "large.jpg", explain="why")[0]["probabilities"] == pytest.approx(whole, abs=0.01)
+    assert decoded == [(100, 75)]

@@ -17,7 +17,7 @@ from keras_resnets.data.decoding import Decoded
 from keras_resnets.nets.architecture import expand
 from keras_resnets.nets.layers import IMAGENET_MEAN, IMAGENET_STD
 from keras_resnets.nets.net import net_of
-from keras_resnets.training import flat
+from keras_resnets.training import flat, plan
 from keras_resnets.training.augment import shift_and_flip
 from keras_resnets.training.batches import Sharding, TrainingBatches
 from keras_resnets.training.optimizers import OPTIMIZERS, Update
@@ -295,3 +295,30 @@ def test_xla_on_a_cpu_gives_true_scores_where_bfloat16_is_asked_for():
     run = kr.train("digits", "resnet8", epochs=2, xla=True, precision="bfloat16")
     assert run.accuracy == pytest.approx(kr.evaluate(run.model, "digits").accuracy, abs=0.01)
     assert (run.accuracy > 0.5, run.record["precision"]) == (True, "float32")
+
+
+@pytest.mark.parametrize(("resize", "sees_the_end"), [(None, True), ("pad", True), ("crop", False)])
+def test_no_part_of_a_photo_is_cut_away_unasked(command, tmp_path, resize, sees_the_end):
+    photo_folder(tmp_path / "photos", size=(90, 20))
+    options = ("--model", "resnet8", "--image-size", "12x16", "--epochs", 1, "--out", "run")
+    assert command("train", "photos", *options, *(("--resize", resize) if resize else ()))[0] == 0
+    photo = np.zeros((20, 90, 3), np.uint8)
+    photo[:, -6:] = 255
+    seen = kr.load_model("run").transform(photo)
+    assert (seen.shape, seen.max() > 200) == ((12, 16, 3), sees_the_end)
+
+
+@pytest.mark.download
+def test_own_photos_are_fine_tuned_by_default_and_imagenets_are_not(tmp_path, monkeypatch):
+    def start(data):
+        return plan.Profile.of(kr.load_data(data), None).suits_imagenet_weights
+
+    photos = photo_folder(tmp_path / "photos", size=(70, 66))
+    assert not start(photo_folder(tmp_path / "small", size=(64, 64)))
+    assert not start(photo_folder(tmp_path / "imagenet", {"n01440764": 2, "n01443537": 2}, size=(70, 66)))
+    for weights, recipe in ((None, "finetune"), ("none", "fast")):
+        run = kr.train(photos, weights=weights, image_size=66, epochs=1, out=recipe)
+        assert (run.record["model"], run.record["settings"]["recipe"]["name"]) == ("resnet18", recipe)
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *a, **k: 1 / 0)
+    with pytest.raises(kr.UsageError, match="--weights none"):
+        kr.train(photos)

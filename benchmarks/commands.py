@@ -1,0 +1,103 @@
+"""Whole commands, as a user waits for them, beside fastai and timm. The contenders take turns."""
+
+import argparse
+import re
+import sys
+import tempfile
+from pathlib import Path
+from statistics import mean, median
+
+import numpy as np
+from PIL import Image
+from turns import COMMAND, measured, publish
+
+PEERS = (sys.executable, Path(__file__).with_name("peer_commands.py"))
+RESNET50 = ("resnet50", "--weights", "imagenet")
+
+
+def camera_photos(folder: Path, count: int) -> Path:
+    """12 megapixels each, with a sensor's grain, so that they take as many bytes as real ones."""
+    from sklearn.datasets import load_sample_images
+
+    folder.mkdir()
+    for number, photo in enumerate(load_sample_images().images[:count]):
+        large = np.asarray(Image.fromarray(photo).resize((4000, 3000)), "float32")
+        grainy = (large + np.random.default_rng(0).normal(0, 4, (3000, 4000, 1))).clip(0, 255)
+        Image.fromarray(grainy.astype(np.uint8)).save(folder / f"{number}.jpg", quality=92)
+    for number in range(2, count):
+        (folder / f"{number}.jpg").hardlink_to(folder / f"{number % 2}.jpg")
+    return folder
+
+
+def predict(scratch: Path, options: argparse.Namespace) -> list[dict]:
+    rows, export = [], scratch / "model.onnx"
+    seconds, peak = measured(COMMAND, "export", *RESNET50, export)
+    for count in (1, 150):
+        photos = camera_photos(scratch / str(count), count)
+        contenders = {
+            "timm": (*PEERS, "timm", photos),
+            "ours": (COMMAND, "predict", *RESNET50, photos),
+            "ours, from the ONNX file": (COMMAND, "predict", export, photos),
+        }
+        rounds = [{name: measured(*command) for name, command in contenders.items()} for _ in range(options.rounds)]
+        rows += [
+            {
+                "job": f"{count} photo{'s' * (count > 1)}",
+                "contender": name,
+                "seconds": round(median(turn[name][0] for turn in rounds), 1),
+                "peak (GB)": round(max(turn[name][1] for turn in rounds), 2),
+                "timm's time over it": round(median(turn["timm"][0] / turn[name][0] for turn in rounds), 2),
+            }
+            for name in contenders
+        ]
+    exporting = {
+        "job": "export to ONNX",
+        "contender": "ours",
+        "seconds": round(seconds, 1),
+        "peak (GB)": round(peak, 2),
+    }
+    return [*rows, dict.fromkeys(rows[0]) | exporting]
+
+
+def finetune(scratch: Path, options: argparse.Namespace) -> list[dict]:
+    def scored(*command: object) -> tuple[float, float]:
+        with (scratch / "printed").open("w+") as printed:
+            seconds, _ = measured(*command, out=printed)
+            printed.seek(0)
+            return seconds, float(re.findall(r"test accuracy ([\d.]+)%", printed.read())[0])
+
+    rows = []
+    for folder, size, rate in (text.rsplit(":", 2) for text in options.sets):
+        turns: dict[str, list[tuple[float, float]]] = {}
+        for seed in range(options.rounds):
+            ours = (COMMAND, "train", folder, "--image-size", size, "--seed", seed, "--out")
+            contenders = {f"fastai at {rate}": (*PEERS, "fastai", folder, size, rate, seed)}
+            contenders["ours"] = (*ours, tempfile.mkdtemp(dir=scratch))
+            for epochs in options.epochs:
+                contenders[f"ours, {epochs} epochs"] = (*ours, tempfile.mkdtemp(dir=scratch), "--epochs", epochs)
+            for name, command in contenders.items():
+                turns.setdefault(name, []).append(scored(*command))
+        peer = next(iter(turns.values()))
+        rows += [
+            {
+                "set": f"{Path(folder).name} at {size}",
+                "contender": name,
+                "test accuracy (%)": round(mean(accuracy for _, accuracy in results), 1),
+                "seconds": round(median(seconds for seconds, _ in results)),
+                "over fastai's time": round(median(a[0] / b[0] for a, b in zip(results, peer, strict=True)), 2),
+            }
+            for name, results in turns.items()
+        ]
+    return rows
+
+
+if __name__ == "__main__":
+    races = {race.__name__: race for race in (predict, finetune)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("race", choices=races)
+    parser.add_argument("sets", nargs="*", metavar="FOLDER:SIZE:RATE", help="with train/ and test/, and fastai's rate")
+    parser.add_argument("--epochs", type=int, nargs="*", default=[], help="to race beside the default")
+    parser.add_argument("--rounds", type=int, default=3)
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as place:
+        publish(f"commands-{arguments.race}", races[arguments.race](Path(place), arguments))
