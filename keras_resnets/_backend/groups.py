@@ -13,24 +13,18 @@ _BLOCK = 32  # channels, which fill a CPU's vector registers
 
 
 def grouped_conv(
-    x: Tensor, kernel: Tensor, strides: tuple[int, int], padding: str, dilation_rate: tuple[int, int]
+    x: Tensor, kernel: Tensor, strides: tuple[int, int], padding: str, dilation_rate: tuple[int, int], as_one_op: bool
 ) -> Tensor:
-    """TensorFlow's own op has a gradient only on GPUs and in oneDNN. Elsewhere it gets that of a few dense convs."""
+    """TensorFlow's own op where that is whole and fast, and elsewhere a few dense convs.
+
+    On a CPU without oneDNN it has no gradient, and fails once it is fused with a bias. In 16 bits, oneDNN has only a
+    kernel that is a hundred times slower for groups of fewer than 8 channels.
+    """
     convolve = partial(tf.nn.conv2d, strides=strides, padding=padding.upper(), dilations=dilation_rate)
-    if hardware.has_accelerator() or one_dnn.is_on():
+    suits_one_dnn = one_dnn.is_on() and (x.dtype == tf.float32 or kernel.shape[2] % 8 == 0)
+    if as_one_op or suits_one_dnn or hardware.has_accelerator():
         return convolve(x, kernel)
-
-    @tf.custom_gradient
-    def with_gradient(x: Tensor, kernel: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
-        def gradient(upstream: Tensor) -> Tensor:
-            with tf.GradientTape() as tape:
-                tape.watch([x, kernel])
-                y = _in_blocks(convolve, x, kernel)
-            return tape.gradient(y, [x, kernel], upstream)
-
-        return convolve(x, kernel), gradient
-
-    return with_gradient(x, tf.convert_to_tensor(kernel))
+    return _in_blocks(convolve, x, kernel)
 
 
 def _in_blocks(convolve: Callable[[Tensor, Tensor], Tensor], x: Tensor, kernel: Tensor) -> Tensor:

@@ -20,6 +20,7 @@ from keras_resnets.errors import UsageError
 from keras_resnets.exporting.formats import FORMATS, Format, Order, Runner
 from keras_resnets.inference import runtimes
 from keras_resnets.nets.folding import as_model, dequantised, fold
+from keras_resnets.nets.layers import Conv2D
 from keras_resnets.nets.model import ResNet, deep_recursion
 from keras_resnets.nets.net import Net, net_of
 from keras_resnets.zoo.loading import load_trained
@@ -147,7 +148,10 @@ def _served(net: Net, kind: Format) -> tuple[keras.Model, bool]:
     else:
         function = folded = net.folded(stock=kind.needs_stock_layers)
     served = as_model(partial(function, training=False), net.input_shape, net.name)
-    net_of(served).card = net.card
+    (copy := net_of(served)).card = net.card
+    for layer in copy.layers:
+        if isinstance(layer, Conv2D) and layer not in net.layers:
+            layer.as_one_op = True
     return served, function is folded
 
 

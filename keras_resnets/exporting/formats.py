@@ -153,5 +153,5 @@ FORMATS = {
         lambda path: keras.saving.load_model(path).predict_on_batch,
         needs_stock_layers=True,
     ),
-    "": Format("TensorFlow", _write_saved_model, _load_saved_model),
+    "": Format("TensorFlow", _write_saved_model, _load_saved_model, needs_stock_layers=True),
 }

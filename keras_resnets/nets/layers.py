@@ -61,6 +61,7 @@ class Conv2D(keras.layers.Conv2D):
     """
 
     card: Card | None = None
+    as_one_op = False  # for a converter, whose runtime has grouped convs of its own
 
     def convolution_op(self, inputs: Tensor, kernel: Tensor) -> Tensor:
         size, padding = self.kernel_size[0], self.padding
@@ -68,10 +69,11 @@ class Conv2D(keras.layers.Conv2D):
         if padding == "same" and any(side is not None and side < size for side in inputs.shape[1:3]):
             margin = (size // 2 * self.dilation_rate[0],) * 2
             inputs, padding = ops.pad(inputs, ((0, 0), margin, margin, (0, 0))), "valid"
-        convolve = ops.conv
-        if self.groups > 1 and keras.backend.backend() == "tensorflow":
-            from keras_resnets._backend.groups import grouped_conv as convolve
-        return convolve(inputs, kernel, strides=self.strides, padding=padding, dilation_rate=self.dilation_rate)
+        if self.groups == 1 or keras.backend.backend() != "tensorflow":
+            return ops.conv(inputs, kernel, self.strides, padding, dilation_rate=self.dilation_rate)
+        from keras_resnets._backend.groups import grouped_conv
+
+        return grouped_conv(inputs, kernel, self.strides, padding, self.dilation_rate, self.as_one_op)
 
     def save_own_variables(self, store: Any) -> None:
         super().save_own_variables(store)

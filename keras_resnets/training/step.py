@@ -23,17 +23,17 @@ _FIRST_LOSS_SCALE, _LOSS_SCALE_PATIENCE = 2.0**15, 2000
 
 
 class Step:
-    def __init__(self, net: FlatNet, recipe: Recipe, replicas: int, scales_loss: bool) -> None:
-        self.net, self.recipe = net, recipe
+    def __init__(self, flat: FlatNet, recipe: Recipe, replicas: int, scales_loss: bool) -> None:
+        self.flat, self.recipe = flat, recipe
         self.replicas, self.scales_loss = replicas, scales_loss
         self.optimizer = OPTIMIZERS[recipe.optimizer]
 
     def first_state(self) -> Arrays:
         """All that a checkpoint holds of a run that has not begun."""
-        weights = self.net.pack("weights")
+        weights = self.flat.pack("weights")
         return {
             "weights": weights,
-            "averages": self.net.pack("averages"),
+            "averages": self.flat.pack("averages"),
             **{slot: np.zeros_like(weights) for slot in self.optimizer.slots},
             "step": np.zeros((), np.int64),
             "totals": np.zeros(3, np.float32),  # the epoch's loss, correct answers and images so far
@@ -43,10 +43,10 @@ class Step:
     def constants(self) -> Arrays:
         """The part of the state that follows from the recipe."""
         recipe = self.recipe
-        decay = self.net.pack("weights", lambda v: recipe.weight_decay * (recipe.decay_all or v.name == "kernel"))
+        decay = self.flat.pack("weights", lambda v: recipe.weight_decay * (recipe.decay_all or v.name == "kernel"))
         constants = {"decay": decay, "stop": np.zeros((), np.float32)}
         if recipe.head_only or (recipe.backbone_rate, recipe.stage_decay) != (1, 1):
-            rates = recipe.backbone_rate * recipe.stage_decay ** self.net.stages_to_go()
+            rates = recipe.backbone_rate * recipe.stage_decay ** self.flat.stages_to_go()
             constants["backbone_rates"] = rates.astype(np.float32)
         return constants
 
@@ -60,11 +60,11 @@ class Step:
         scale = state["loss_scale"][0] if self.scales_loss else 1.0
 
         def objective(weights: Tensor) -> tuple[Tensor, tuple[Tensor, Tensor]]:
-            values = Vectors(weights, state["averages"], self.net.seeds(batch["seed"]))
-            logits, averages, penalties = self.net(values, images, training=True, head_only=head_only)
+            values = Vectors(weights, state["averages"], self.flat.seeds(batch["seed"]))
+            logits, averages, penalties = self.flat(values, images, training=True, head_only=head_only)
             losses, totals = _losses(logits, batch["labels"], self.recipe.label_smoothing)
             loss = ops.sum(losses * batch["shares"])
-            for penalty in (*penalties, *self.net.penalties(weights)):
+            for penalty in (*penalties, *self.flat.penalties(weights)):
                 loss += ops.cast(ops.sum(penalty), "float32") / self.replicas
             return scale * loss, (averages, totals)
 
@@ -79,13 +79,13 @@ class Step:
     def update(self, state: Tensors, summed: Tensors, rate: Tensor, thaw: Tensor) -> Tensors:
         """The entries of the state that change."""
         weights, count = state["weights"], ops.cast(state["step"] + 1, "float32")
-        shapes = [tuple(variable.shape) for variable in self.net.variables.weights]
+        shapes = [tuple(variable.shape) for variable in self.flat.variables.weights]
         update = Update(summed["gradient"], state["decay"] * weights, rate, self.recipe.momentum, count, shapes)
         change, slots = self.optimizer.rule(update, state)
         if (rates := state.get("backbone_rates")) is not None:
             backbone, head = ops.split(change, [rates.shape[0]])
             change = ops.concatenate([backbone * rates * thaw, head])
-        new = {"weights": self.net.constrained(weights + change), **slots}
+        new = {"weights": self.flat.constrained(weights + change), **slots}
         if self.scales_loss:
             finite = ops.isfinite(ops.sum(summed["gradient"]))
             new = {name: ops.where(finite, value, state[name]) for name, value in new.items()}
@@ -98,9 +98,10 @@ class Step:
         }
 
     def score(self, state: Tensors, batch: Tensors) -> Tensor:
-        """The totals of a batch in inference mode."""
-        values = Vectors(state["weights"], state["averages"], self.net.seeds(0))
-        logits, *_ = self.net(values, ops.cast(batch["images"], "float32"), training=False)
+        """The totals of a batch in inference mode, and in float32, as the saved model will compute them."""
+        values = Vectors(state["weights"], state["averages"], self.flat.seeds(0))
+        with self.flat.net.in_float32():
+            logits, *_ = self.flat(values, ops.cast(batch["images"], "float32"), training=False)
         return _losses(logits, batch["labels"])[1]
 
 

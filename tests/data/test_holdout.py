@@ -84,7 +84,7 @@ def test_evaluate_gives_the_runs_own_score_on_every_form_of_the_data_and_the_mod
     ):
         result = kr.evaluate(model, data, split=split)
         assert result.images == own["images"]
-        assert result.accuracy == pytest.approx(own["accuracy"], abs=1.5 / own["images"])  # the run had 16 bits
+        assert result.accuracy == own["accuracy"]
         assert result.accuracy < 0.5
     assert len(kr.analysis.sample(run.model, photos)[1]) == own["images"]
     assert kr.analyze(run.model, photos, budget=1).numbers["single_deletions"]["resnet8"]["intact"] > 40

@@ -4,7 +4,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from helpers import outputs, pictures, scramble, static
+from helpers import outputs, pictures, python, scramble, static
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -93,13 +93,30 @@ def test_the_later_variants_train_dilate_are_analysed_and_export(kind):
         assert kr.export(model, name, int8=int8).difference < (0.05 if int8 else 1e-4)
 
 
+def test_groups_train_and_predict_where_tensorflow_leaves_onednn_off():
+    code = """
+import os, numpy as np, tensorflow, keras_resnets as kr
+tensorflow.constant(0) + 1
+del os.environ["TF_ENABLE_ONEDNN_OPTS"]
+images = np.random.default_rng(0).integers(256, size=(16, 8, 8, 3), dtype=np.uint8)
+net = {"stages": (1, 1), "unit": "bottleneck", "groups": 4, "stride_on": "3x3", "classifier_activation": None}
+model = kr.train((images, np.arange(16) % 2), net, epochs=1, precision="float32").model
+np.testing.assert_allclose(kr.predictor(model)(images), model.predict(images), atol=1e-3)
+for name in ("a.onnx", "a.tflite", "served"):
+    kr.export(model, name)
+import onnx
+assert max(a.i for node in onnx.load("a.onnx").graph.node for a in node.attribute if a.name == "group") == 4
+"""
+    python(code, TF_ENABLE_ONEDNN_OPTS="0")
+
+
 @pytest.mark.parametrize(("count", "stride"), [(4, 1), (16, 2)])
 def test_a_grouped_conv_has_its_gradient_without_onednn(monkeypatch, count, stride):
     monkeypatch.setattr(one_dnn, "is_on", lambda: False)
     x, kernel = tf.random.normal((2, 5, 5, 64)), tf.random.normal((3, 3, 64 // count, 128))
     results = []
     for convolve in (
-        lambda: groups.grouped_conv(x, kernel, (stride, stride), "valid", (1, 1)),
+        lambda: groups.grouped_conv(x, kernel, (stride, stride), "valid", (1, 1), False),
         lambda: tf.concat(
             [
                 tf.nn.conv2d(*pair, stride, "VALID")

@@ -38,7 +38,7 @@ def test_the_default_run_learns_the_digits(digits_run):
     model = keras.saving.load_model(folder / "model.keras")
     assert {layer.dtype_policy.name for layer in model.layers} == {"float32"}
     assert (model.input_shape, model.class_names) == ((None, 8, 8, 1), list("0123456789"))
-    assert kr.evaluate(folder, "digits").accuracy == pytest.approx(digits_run.accuracy, abs=0.006)
+    assert kr.evaluate(folder, "digits").accuracy == digits_run.accuracy
 
 
 def test_the_paper_update_matches_numpy_across_two_rate_drops(noise):
