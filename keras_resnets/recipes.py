@@ -41,7 +41,6 @@ class Recipe:
         backbone_rate: The rate of the last stage, as a multiple of the classifier's. After `head_only` it
             rises from zero over another `ramp`.
         stage_decay: The rate of each earlier stage, and then of the stem, as a multiple of the next one's.
-        frozen_stages: How many stages do not train at all. The stem counts as the first, and the last always trains.
         freeze_bn: Leave BN's weights and averages as they are.
         validation: The share of the training images to hold out, if the data has no validation split. Data without
             any splits gives up a fifth at least.
@@ -73,14 +72,12 @@ class Recipe:
     freeze_bn: bool = False
     validation: float = 0.0
     views: str = "center"
-    frozen_stages: int = 0
 
     def __post_init__(self) -> None:
         make_plain(self)
         check_count("epochs", self.epochs, high=MAX_EPOCHS)
         check_count("steps", 1 if self.steps is None else self.steps)
         check_count("batch_size", self.batch_size)
-        check_count("frozen_stages", self.frozen_stages, low=0)
         check_count("shift", self.shift, low=0)
         check_choice("optimizer", self.optimizer, ("momentum", "nesterov", "adamw", "muon"))
         check_choice("schedule", self.schedule, ("step", "linear"))

@@ -51,7 +51,7 @@ def test_training_and_prediction_use_onednn_but_never_its_reference_kernel():
     assert len(kernels) > 100
     assert not [kernel for kernel in kernels if kernel.startswith("ref")]
     assert [line.split()[0] for line in done.stderr.splitlines()] == ["Training", "Epoch"]
-    code = "import keras_resnets as kr; kr.predict('runs/digits-resnet8', [[0] * 8] * 8)"
+    code = "import keras_resnets as kr; kr.predict(kr.load_model('runs/digits-resnet8'), [[0] * 8] * 8)"
     kernels = re.findall(r"exec,cpu,convolution,([^,]+)", python(code, ONEDNN_VERBOSE="1"))
     assert [kernel.startswith("ref") for kernel in kernels] == [False] * 7
 

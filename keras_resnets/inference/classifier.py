@@ -44,8 +44,8 @@ def is_exported(model: Any) -> bool:
     return isinstance(model, str | os.PathLike) and as_path(model).suffix.lower() in runtimes.RUNTIMES
 
 
-def open_classifier(model: Any, weights: PathLike | None, precision: str) -> Classifier:
-    """An exported file runs without TensorFlow or Keras being imported."""
+def open_classifier(model: Any, weights: PathLike | None, precision: str, images: int | None = None) -> Classifier:
+    """`images` is how many there will be. An exported file runs without TensorFlow or Keras being imported."""
     if is_exported(model):
         if weights is not None or precision not in ("float32", "auto"):
             raise UsageError(f"{model} is an export, so its weights and its precision are fixed.")
@@ -53,4 +53,6 @@ def open_classifier(model: Any, weights: PathLike | None, precision: str) -> Cla
     from keras_resnets.inference.forward import classifier_of
     from keras_resnets.zoo.loading import load_trained
 
-    return classifier_of(load_trained(model, weights), precision)
+    net = load_trained(model, weights)
+    is_brief = net.model is not model and images is not None and images <= 2 * batch_size_for(net.card)
+    return classifier_of(net, precision, compiles=not (is_brief and precision == "float32"))

@@ -35,24 +35,36 @@ def predictor(model: keras.Model, precision: str = "float32") -> Forward:
 class _Compiled:
     """A forward pass, with all that it was made from."""
 
-    state: tuple[Any, ...]
     forward: Forward
+    state: tuple[Any, ...]
+    attributes: list[Any]  # held, so that no other object can get one of their ids
 
 
-def classifier_of(net: Net, precision: str) -> Classifier:
+def classifier_of(net: Net, precision: str, compiles: bool = True) -> Classifier:
+    """Folding and compiling take seconds, which a few images on a model that is then dropped do not repay."""
+
+    def as_it_is(images: np.ndarray) -> np.ndarray:
+        with net.in_float32():
+            return ops.convert_to_numpy((net.chain or net.model)(ops.array(images, "float32"), training=False))
+
+    sizes, any_size = (net.input_shape[2], net.classes), bool(net.chain) or net.input_shape[:2] == (None, None)
+    forward = _kept(net, precision) if compiles else as_it_is
+    return Classifier(net.card, *sizes, forward, net.gives_probabilities, any_size, net.model)
+
+
+def _kept(net: Net, precision: str) -> Forward:
     """A model keeps its compiled function, until one of its weights or of its layers' attributes changes."""
     parts = (layer for layer in net.layers if layer is not net.model)
-    attributes = [[value for key, value in vars(layer).items() if key[0] != "_"] for layer in parts]
-    identities = [list(map(id, values)) for values in attributes]
-    state = (precision, identities, Snapshot([weight for layer in net.layers for weight in layer.weights]))
+    attributes = [value for layer in parts for key, value in vars(layer).items() if key[0] != "_"]
+    state = (
+        precision,
+        list(map(id, attributes)),
+        Snapshot([weight for layer in net.layers for weight in layer.weights]),
+    )
     kept = vars(net.model).get("_compiled_forward")
-    if not (kept and kept.state[:3] == state):
-        # The attributes are held, so that no other object can get one of their ids.
-        kept = _Compiled((*state, attributes), _fast(net, precision, logits=False))
-        vars(net.model)["_compiled_forward"] = kept
-    any_size = bool(net.chain) or net.input_shape[:2] == (None, None)
-    sizes = net.input_shape[2], net.classes
-    return Classifier(net.card, *sizes, kept.forward, net.gives_probabilities, any_size, net.model)
+    if not (kept and kept.state == state):
+        kept = vars(net.model)["_compiled_forward"] = _Compiled(_fast(net, precision, logits=False), state, attributes)
+    return kept.forward
 
 
 def _fast(net: Net, precision: str, logits: bool) -> Forward:

@@ -60,7 +60,7 @@ def predict(
     sources = as_sources(images)
     table = TABLE.claim(csv, force, sources) if csv else None
     pictures = _picture_paths(sources, files.as_path(explain), force) if explain else []
-    classify = open_classifier(model, weights, precision)
+    classify = open_classifier(model, weights, precision, len(sources))
     if explain:
         if classify.model is None:
             raise UsageError("Grad-CAM needs our chain of units, so give the run folder and not its export.")

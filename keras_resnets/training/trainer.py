@@ -223,9 +223,7 @@ def _sharding(batch_size: int, images: int, engine: Engine) -> Sharding:
 def _training_mode(job: Job, policy: str) -> Iterator[None]:
     """The layers as the step must trace them. The model is left as it was."""
     net = job.net
-    first = min(job.recipe.frozen_stages, max(net.backbone.values(), default=0))
-    frozen = [layer for layer, stage in net.backbone.items() if stage < first and not isinstance(layer, keras.Model)]
-    frozen += [norm for norm in net.norms if norm in net.backbone and job.recipe.freeze_bn]
+    frozen = [norm for norm in net.norms if norm in net.backbone and job.recipe.freeze_bn]
     with (
         overriding(net.body, dtype_policy=policy),
         overriding(net.norms, synchronized=job.sync_bn),
