@@ -21,7 +21,7 @@ def bar() -> progress.Progress:
         progress.BarColumn(),
         progress.MofNCompleteColumn(),
         progress.TimeRemainingColumn(),
-        console=console,
+        console=console if console.is_terminal else Console(quiet=True),  # an older Rich ends even a hidden bar's line
         transient=True,
         refresh_per_second=2,
         redirect_stdout=False,

@@ -85,7 +85,7 @@ def export(
     card, (served, is_exact) = _card(net), _served(net, kind)
     tolerance = FLOAT_TOLERANCE if int8 is None and is_exact else INT8_TOLERANCE
     with files.replacing(out, out.suffix.lower()) as draft:
-        with deep_recursion(), muted(1, 2), warnings.catch_warnings(action="ignore"):
+        with net.in_float32(), deep_recursion(), muted(1, 2), warnings.catch_warnings(action="ignore"):
             served(images[:1])  # Keras exports only a model that has been called
             kind.write(Order(served, draft, card, calibration))
             difference, agreement = _compare(net, kind.load(draft), images)
@@ -196,10 +196,8 @@ def _calibration_and_check(net: Net, data: Any) -> tuple[np.ndarray, np.ndarray]
 def _compare(net: Net, runner: Runner, images: np.ndarray) -> tuple[float, float]:
     """The runtime gets one image and then larger batches, to show that the batch size is free."""
     parts = [part for part in np.split(images, range(1, len(images), 8)) if len(part)]
-    with net.in_float32():
-        expected = np.concatenate(
-            [ops.convert_to_numpy((net.chain or net.model)(ops.array(part), training=False)) for part in parts]
-        )
+    original = net.chain or net.model
+    expected = np.concatenate([ops.convert_to_numpy(original(ops.array(part), training=False)) for part in parts])
     found = np.concatenate([runner(part) for part in parts])
     difference = np.abs(found - expected).mean() / max(np.abs(expected).mean(), 1e-30)
     return float(difference), float(np.mean(found.argmax(axis=-1) == expected.argmax(axis=-1)))

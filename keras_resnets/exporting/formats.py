@@ -74,14 +74,17 @@ def _onnx_graph(model: keras.Model) -> Any:
     result, _ = tf2onnx.convert.from_function(serve, signature, opset=17)
     graph = result.graph
     del graph.input[1:]
+    captures = {inner.name: outer for outer, inner in serve.get_concrete_function(*signature).graph.captures}
     # ONNX lays a kernel out in another order, for which the converter has put in a node.
     layouts = [node for node in graph.node if node.op_type == "Transpose" and node.input[0] in large]
     for node in layouts:
         kernel = large[node.input[0]].numpy().transpose(node.attribute[0].ints)
         graph.initializer.append(onnx.numpy_helper.from_array(kernel, node.output[0]))
         graph.node.remove(node)
-    for name in large.keys() & {name for node in graph.node for name in node.input}:
-        graph.initializer.append(onnx.numpy_helper.from_array(large[name].numpy(), name))
+    wanted = {name for node in graph.node for name in node.input} - {tensor.name for tensor in graph.initializer}
+    for name, tensor in (large | captures).items():
+        if name in wanted:
+            graph.initializer.append(onnx.numpy_helper.from_array(tensor.numpy(), name))
     return result
 
 

@@ -207,7 +207,8 @@ class Net:
 
     @contextmanager
     def in_float32(self) -> Iterator[None]:
-        with overriding(self.body, dtype_policy="float32"):
+        others = [layer for layer in self.layers if layer.compute_dtype != "float32" and not layer.quantization_mode]
+        with overriding(others, dtype_policy="float32"):
             yield
 
     def save(self, path: Path) -> None:

@@ -38,8 +38,8 @@ def assert_looks_like(found, expected):
 @pytest.mark.parametrize("orientation", STORED)
 def test_every_orientation_is_read_upright(tmp_path, orientation, suffix):
     exif = Image.Exif()
-    exif[0x0112], quality = orientation, {"quality": 95} if suffix == "heic" else {}
-    Image.fromarray(STORED[orientation](UPRIGHT)).save(path := tmp_path / f"a.{suffix}", exif=exif.tobytes(), **quality)
+    exif[0x0112] = orientation
+    Image.fromarray(STORED[orientation](UPRIGHT)).save(path := tmp_path / f"a.{suffix}", exif=exif.tobytes())
     assert_looks_like(read(path, 3), UPRIGHT)
 
 

@@ -145,3 +145,14 @@ assert not {"keras", "tensorflow"} & sys.modules.keys()
     (tmp_path / "a.tflite.json").unlink()
     with pytest.raises(kr.UsageError, match="needs its card"):
         kr.evaluate("a.tflite", "digits")
+
+
+def test_a_model_in_mixed_precision_and_with_constants_of_its_own_exports():
+    body = [
+        layers.Normalization(mean=120, variance=3000),
+        layers.Conv2D(4, 3, dtype="mixed_bfloat16"),
+        layers.Flatten(),
+    ]
+    model = keras.Sequential([keras.Input((8, 8, 3)), *body, layers.Dense(3, "softmax", dtype="mixed_bfloat16")])
+    assert kr.export(model, "mixed.onnx").difference < 1e-5
+    assert model.layers[-1].compute_dtype == "bfloat16"
