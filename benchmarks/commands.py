@@ -4,6 +4,7 @@ import argparse
 import re
 import sys
 import tempfile
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from statistics import mean, median
 
@@ -33,7 +34,8 @@ def predict(scratch: Path, options: argparse.Namespace) -> list[dict]:
     rows, export = [], scratch / "model.onnx"
     seconds, peak = measured(COMMAND, "export", *RESNET50, export)
     for count in (1, 150):
-        photos = camera_photos(scratch / str(count), count)
+        with ProcessPoolExecutor(1) as pool:  # a command's peak memory would count that of its parent
+            photos = pool.submit(camera_photos, scratch / str(count), count).result()
         contenders = {
             "timm": (*PEERS, "timm", photos),
             "ours": (COMMAND, "predict", *RESNET50, photos),
