@@ -109,7 +109,8 @@ def short_runs(monkeypatch):
     monkeypatch.setattr(plan, "choose_recipe", lambda *a, **k: choose(*a, **k).replace(steps=2, batch_size=8))
     monkeypatch.setattr(report, "_afford", lambda *arguments: (16, 2))
     for name in ("cifar10", "imagenet2012", "photos", "new-photos"):
-        photo_folder(Path(name), {"red": 6, "green": 6, "blue": 6})
+        size = (70, 66) if "photos" in name else (20, 16)  # large enough to be fine-tuned by default
+        photo_folder(Path(name), {"red": 6, "green": 6, "blue": 6}, size)
     for name in ("photo.jpg", "seven.png"):
         shutil.copy("photos/red/0.png", name)
 
