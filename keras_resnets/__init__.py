@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from keras_resnets.data.transform import Transform
     from keras_resnets.errors import DivergedError, UsageError
     from keras_resnets.exporting import export
+    from keras_resnets.inference.embedding import embed
     from keras_resnets.inference.evaluation import evaluate
     from keras_resnets.inference.forward import predictor
     from keras_resnets.inference.prediction import predict
@@ -37,6 +38,7 @@ __all__ = [
     "UsageError",
     "analysis",
     "analyze",
+    "embed",
     "evaluate",
     "export",
     "feature_pyramid",
@@ -58,6 +60,7 @@ _MODULES = {
     "data.transform": ("Transform",),
     "errors": ("DivergedError", "UsageError"),
     "exporting": ("export",),
+    "inference.embedding": ("embed",),
     "inference.evaluation": ("evaluate",),
     "inference.forward": ("predictor",),
     "inference.prediction": ("predict",),

@@ -23,7 +23,7 @@ app = typer.Typer(
 
 _MODEL = "A name (resnet20, resnetv2_110, resnet50d), a .keras file, a run folder or hf://OWNER/REPO."
 Model = Annotated[str, Argument(help=_MODEL)]
-Data = Annotated[str, Argument(help="digits, a TFDS name, a folder of class folders, or an .npz file.")]
+Data = Annotated[str, Argument(help="digits, a TFDS name, a folder of class folders, a .csv table or an .npz file.")]
 Weights = Annotated[str | None, Option(help="For a name: imagenet, cifar10, hf://OWNER/REPO, a file or none.")]
 Recipe = Annotated[str | None, Option(help="fast, paper or finetune.", show_default="fast, or finetune with weights")]
 Epochs = Annotated[int | None, Option(help="The schedule is stretched to fit.", show_default="the recipe's")]
@@ -33,6 +33,15 @@ ImageSize = Annotated[
 ]
 Precision = Annotated[str, Option(help="auto, float32, mixed, bfloat16 or float16.")]
 Seed = Annotated[int, Option(help="Decides everything that is drawn at random.")]
+_TABLES: dict[str, Any] = {"rich_help_panel": "Labels in a table"}
+Label = Annotated[list[str] | None, Option(help="The column to learn. Repeat for more.", **_TABLES)]
+Task = Annotated[str | None, Option(help="classification, multilabel or regression.", **_TABLES)]
+Group = Annotated[str | None, Option(help="Rows that share this column stay on one side of a split.", **_TABLES)]
+Separator = Annotated[str | None, Option(help="Between the labels in a cell.", show_default="spaces", **_TABLES)]
+Changes = Annotated[
+    list[str] | None, Option("--set", help="Any field of the recipe, as in mixup=0.2.", metavar="NAME=VALUE")
+]
+Images = Annotated[list[Path], Argument(help="Image files, and folders of them.")]
 Json = Annotated[bool, Option("--json", help="Print JSON instead of a table.")]
 Force = Annotated[bool, Option("--force", help="Replace a file that is not an earlier result of this command.")]
 
@@ -45,6 +54,8 @@ def train(
     recipe: Recipe = None,
     epochs: Epochs = None,
     batch_size: BatchSize = None,
+    lr: Annotated[float | None, Option(help="The peak learning rate.", show_default="the recipe's")] = None,
+    changes: Changes = None,
     image_size: ImageSize = None,
     resize: Annotated[str | None, Option(help="squash, pad or crop.", show_default="squash, or the model's")] = None,
     precision: Precision = "auto",
@@ -52,11 +63,15 @@ def train(
     out: Annotated[Path | None, Option(help="The run folder.", show_default="runs/DATA-MODEL")] = None,
     xla: Annotated[bool | None, Option(help="Compile the step with XLA.", show_default="on GPUs")] = None,
     sync_bn: Annotated[bool, Option("--sync-bn", help="Normalise over all devices' images.")] = False,
+    label: Label = None,
+    task: Task = None,
+    group: Group = None,
+    separator: Separator = None,
 ) -> None:
     """Train or fine-tune a model. The same command again continues the run."""
-    run = _library().train(**locals())
+    run = _library().train(**_parsed(locals()))
     for split, scores in run.record["results"].items():
-        print(f"{split} accuracy {scores['accuracy']:.2%} on {scores['images']:,} images")
+        print(f"{split} {run.metric.title} {run.metric.show(scores[run.metric.name])} on {scores['images']:,} images")
     print(f"Saved in {run.folder}")
 
 
@@ -69,30 +84,27 @@ def evaluate(
     views: Annotated[str, Option(help="center, test_size, ten_crop or multi_scale.")] = "center",
     precision: Precision = "float32",
     confusion: Annotated[Path | None, Option(help="Draw the confusion matrix into this picture.")] = None,
+    csv: Annotated[Path | None, Option(help="Write each image's label and answer to this file.")] = None,
+    report: Annotated[Path | None, Option(help="Write the scores and the worst mistakes to this .html file.")] = None,
     force: Force = False,
     as_json: Json = False,
+    label: Label = None,
+    task: Task = None,
+    separator: Separator = None,
 ) -> None:
     """Score a model on labelled images that it was not trained on."""
-    result = _library(model).evaluate(
-        model, data, weights=weights, split=split, views=views, precision=precision, confusion=confusion, force=force
-    )
+    result = _library(model).evaluate(**_parsed(locals()))
     if as_json:
         return _print_json(result.to_json())
-    rows = (
-        (name, s["images"], *(f"{s[k]:.1%}" for k in ("precision", "recall", "f1")))
-        for name, s in result.per_class.items()
-    )
-    show(("class", ">images", ">precision", ">recall", ">F1"), rows)
-    print(
-        f"\naccuracy {result.accuracy:.2%} (error {1 - result.accuracy:.2%}), top-5 {result.top5_accuracy:.2%}, "
-        f"on {result.images:,} images"
-    )
+    rows = ((name, *(m.show(scores[m.name]) for m in result.PER_CLASS)) for name, scores in result.per_class.items())
+    show(("", *(f">{metric.title}" for metric in result.PER_CLASS)), rows)
+    print(f"\n{result}")
 
 
 @app.command()
 def predict(
     model: Model,
-    images: Annotated[list[Path], Argument(help="Image files, and folders of them.")],
+    images: Images,
     weights: Weights = None,
     top: Annotated[int, Option(help="How many classes to list.")] = 5,
     csv: Annotated[Path | None, Option(help="Write the results to this file too.")] = None,
@@ -101,8 +113,8 @@ def predict(
     force: Force = False,
     as_json: Json = False,
 ) -> None:
-    """List the likeliest classes of images."""
-    options = {name: value for name, value in locals().items() if name != "as_json"}
+    """List the likeliest classes of images, or the numbers that they show."""
+    options = _parsed(locals())
     try:
         results = _library(model).predict(**options)
     except UnreadableError as error:
@@ -112,6 +124,13 @@ def predict(
         results = [{"file": failure.image, "error": failure.cause} for failure in error.failures]
     if as_json:
         _print_json(results)
+    elif any("values" in result for result in results):
+        rows = (
+            (None if place else result["file"], name, f"{result['values'][place]:.5g}")
+            for result in results
+            for place, name in enumerate(result.get("targets", ()))
+        )
+        show(("file", "target", ">value"), rows)
     else:
         rows = (
             (None if rank else result["file"], name, f"{result['probabilities'][rank]:.1%}")
@@ -120,6 +139,21 @@ def predict(
         )
         show(("file", "class", ">probability"), rows)
     raise typer.Exit(int(any("error" in result for result in results)))
+
+
+@app.command()
+def embed(
+    model: Model,
+    images: Images,
+    out: Annotated[Path, Option(help="The .npz file for files and embeddings.")],
+    weights: Weights = None,
+    precision: Precision = "float32",
+    force: Force = False,
+) -> None:
+    """Write the pooled features of images."""
+    result = _library().embed(**locals())
+    print(f"Wrote {len(result.files):,} embeddings of {result.embeddings.shape[1]:,} numbers to {out}.")
+    raise typer.Exit(int(bool(result.unreadable)))
 
 
 @app.command()
@@ -135,16 +169,22 @@ def search(
     recipe: Recipe = None,
     epochs: Epochs = None,
     batch_size: BatchSize = None,
+    changes: Changes = None,
     image_size: ImageSize = None,
     precision: Precision = "auto",
     out: Annotated[Path | None, Option(help="The search folder.", show_default="searches/DATA-MODEL-SPACE")] = None,
+    label: Label = None,
+    task: Task = None,
+    group: Group = None,
+    separator: Separator = None,
 ) -> None:
     """Rank shortcuts and placements on a validation split. The same command again continues the search."""
-    result = _library().search.search(**locals())
+    result = _library().search.search(**_parsed(locals()))
     rows = (
-        (row["rank"], row["variant"], f"{row['val_accuracy']:.2%}", row["diverged"] or None) for row in result.ranking
+        (row["rank"], row["variant"], result.metric.show(result.score(row)), row["diverged"] or None)
+        for row in result.ranking
     )
-    show((">rank", "variant", ">validation accuracy", ">diverged"), rows)
+    show((">rank", "variant", f">validation {result.metric.title}", ">diverged"), rows)
     print(f"\nSaved in {result.folder}")
 
 
@@ -169,6 +209,7 @@ def export(
     out: Annotated[Path, Argument(help="An .onnx, .tflite or .keras file, or a folder for a SavedModel.")],
     weights: Weights = None,
     int8: Annotated[str | None, Option(help="Quantise to int8, calibrated on this data.", metavar="DATA")] = None,
+    format: Annotated[str | None, Option(help="timm, for a folder that timm loads.", show_default="OUT's")] = None,
     force: Force = False,
 ) -> None:
     """Write a model for serving, and check it in its own runtime."""
@@ -200,10 +241,18 @@ def models(as_json: Json = False) -> None:
 
 
 def _library(model: str = "") -> Any:
-    """The package, with Keras imported quietly unless the model is an export, which does without."""
-    if not model.lower().endswith((".onnx", ".tflite")):
-        startup.import_keras_quietly()
+    """The package, with Keras imported unless the model is an export, which does without."""
+    from keras_resnets.inference.classifier import is_exported
+
+    if not is_exported(model):
+        startup.import_keras_quickly()
     return kr
+
+
+def _parsed(options: dict[str, Any]) -> dict[str, Any]:
+    """A command's options as its function takes them."""
+    changes = {"changes": kr.recipes.parse_changes(options["changes"])} if options.get("changes") else {}
+    return {name: value for name, value in options.items() if name != "as_json"} | changes
 
 
 def _print_json(value: Any) -> None:

@@ -2,14 +2,23 @@
 
 import dataclasses
 import math
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from types import NoneType, UnionType
+from typing import Any, NamedTuple, get_args, get_origin, get_type_hints
 
 from keras_resnets._support.values import make_plain
 from keras_resnets.errors import UsageError, check_choice, check_count
 from keras_resnets.nets.architecture import Architecture, Shape
 
 MAX_EPOCHS = 100_000
+
+
+class Phase(NamedTuple):
+    """What changes the work of a step, so that it must be traced anew."""
+
+    head_only: bool
+    size: float
 
 
 @dataclass(frozen=True)
@@ -45,6 +54,18 @@ class Recipe:
         validation: The share of the training images to hold out, if the data has no validation split. Data without
             any splits gives up a fifth at least.
         views: How the final evaluation sees an image: `"center"`, `"ten_crop"` or `"multi_scale"`.
+        frozen_stages: Leave the stem and the first stages as they are: 1 is the stem, and 2 the first stage too.
+        relative_rates: Scale each conv's rate by the size of its kernel at the start, which differs several times
+            from one set of weights to another.
+        sizes: The run is cut into as many equal parts, in which the images are shrunk to these shares of their size.
+        alternate_flips: Mirror each image in every other epoch, and not at random (Jordan, 2024).
+        flip_vertical: Turn half of the images upside down.
+        rotation: Turn each image by up to so many degrees, either way.
+        mixup: The alpha of the beta distribution by which two images and their labels are blended. 0 is off.
+        cutmix: The same for pasting a box of one image into another. With `mixup`, the two take turns.
+        calibrate: Fit a temperature on the validation split, if there is one, and divide the last layer by it.
+        cpu_replicas: On a CPU, so many replicas share each batch, whatever the number of cores, if each gets 32
+            images. As on several GPUs, BN then sees each one's share.
     """
 
     name: str = "custom"
@@ -72,23 +93,38 @@ class Recipe:
     freeze_bn: bool = False
     validation: float = 0.0
     views: str = "center"
+    frozen_stages: int = 0
+    sizes: tuple[float, ...] = (1.0,)
+    alternate_flips: bool = False
+    relative_rates: bool = False
+    flip_vertical: bool = False
+    rotation: float = 0.0
+    mixup: float = 0.0
+    cutmix: float = 0.0
+    calibrate: bool = False
+    cpu_replicas: int = 1
 
     def __post_init__(self) -> None:
         make_plain(self)
         check_count("epochs", self.epochs, high=MAX_EPOCHS)
         check_count("steps", 1 if self.steps is None else self.steps)
         check_count("batch_size", self.batch_size)
-        check_count("shift", self.shift, low=0)
+        check_count("cpu_replicas", self.cpu_replicas, high=64)
+        for name in ("shift", "frozen_stages", "warmup_steps"):
+            check_count(name, getattr(self, name), low=0)
         check_choice("optimizer", self.optimizer, ("momentum", "nesterov", "adamw", "muon"))
         check_choice("schedule", self.schedule, ("step", "linear"))
         check_choice("views", self.views, ("center", "ten_crop", "multi_scale"))
         for name in ("momentum", "ramp", "label_smoothing", "validation"):
             if not 0 <= getattr(self, name) < 1:
                 raise UsageError(f"{name} must be at least 0 and below 1, not {getattr(self, name)}.")
-        for name in ("learning_rate", "weight_decay", "backbone_rate", "stage_decay", "head_only", "colour_noise"):
-            if not getattr(self, name) >= 0:
+        rates = ("learning_rate", "weight_decay", "backbone_rate", "stage_decay", "head_only")
+        for name in (*rates, "colour_noise", "rotation", "mixup", "cutmix"):
+            if not 0 <= getattr(self, name) < math.inf:
                 raise UsageError(f"{name} must be at least 0, not {getattr(self, name)}.")
-        if self.zoom and not 1 <= self.zoom[0] <= self.zoom[1]:
+        if not (self.sizes and all(0 < size <= 1 for size in self.sizes)):
+            raise UsageError(f"sizes must be shares above 0 and up to 1, not {self.sizes}.")
+        if self.zoom and not (len(self.zoom) == 2 and 1 <= self.zoom[0] <= self.zoom[1]):
             raise UsageError(f"zoom must be a range that starts at 1 or more, not {self.zoom}.")
 
     def replace(self, **changes: Any) -> "Recipe":
@@ -98,6 +134,9 @@ class Recipe:
         if "epochs" in changes:
             changes.setdefault("steps", None)
         return dataclasses.replace(self, **changes)
+
+    def length(self, steps_per_epoch: int) -> int:
+        return self.steps or self.epochs * steps_per_epoch
 
     def rate(self, step: int, steps: int) -> float:
         """The learning rate of update `step`, counted from 0, in a run of `steps`."""
@@ -110,10 +149,34 @@ class Recipe:
             return self.learning_rate * (steps - step) / (steps - rise)
         return self.learning_rate / 10 ** sum(step >= max(1, round(drop * steps)) for drop in self.drops)
 
+    def phase(self, step: int, steps: int) -> Phase:
+        return Phase(self.thaw(step, steps) == 0, self.sizes[step * len(self.sizes) // steps])
+
     def thaw(self, step: int, steps: int) -> float:
         """How far the backbone is unfrozen at update `step`, from 0 to 1."""
         since = step + 1 - math.ceil(self.head_only * steps)
         return min(max(since / (self.ramp * steps + 1), 0.0), 1.0) if self.head_only else 1.0
+
+
+_FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+_READERS: dict[Any, Callable[[str], Any]] = {
+    bool: lambda text: _FLAGS[text.lower()],
+    tuple: lambda text: tuple(float(part) for part in text.strip("()[]").split(",") if part.strip()),
+}
+
+
+def parse_changes(texts: Iterable[str]) -> dict[str, Any]:
+    """From `NAME=VALUE`, as in `mixup=0.2`, `flip=false`, `zoom=1,1.5` or `zoom=none`."""
+    changes, hints = {}, get_type_hints(Recipe)
+    for name, _, text in (map(str.strip, setting.partition("=")) for setting in texts):
+        check_choice("recipe setting", name := name.replace("-", "_"), hints)
+        kinds = get_args(hints[name]) if isinstance(hints[name], UnionType) else (hints[name],)
+        kind = get_origin(kinds[0]) or kinds[0]
+        try:
+            changes[name] = None if text.lower() == "none" and NoneType in kinds else _READERS.get(kind, kind)(text)
+        except (KeyError, ValueError):
+            raise UsageError(f"{name} cannot be {text!r}. Write it as {name}={getattr(FINETUNE, name)}.") from None
+    return changes
 
 
 PAPER_CIFAR = Recipe("paper", steps=64_000, shift=4)
@@ -171,6 +234,7 @@ class Outline(NamedTuple):
     placement: str = "full_preact"
     shortcut: str = "identity"
     depth: int = 0
+    takes_any_size: bool = True
 
 
 Needs = Architecture | Outline

@@ -33,7 +33,7 @@ print("keras" in sys.modules)
 def test_training_needs_none_of_tensorflows_private_modules(noise, monkeypatch):
     monkeypatch.delattr(sys.modules["tensorflow.python.framework"], "op_callbacks")
     monkeypatch.setitem(sys.modules, "tensorflow.python.framework.op_callbacks", None)
-    monkeypatch.setattr(one_dnn, "_callbacks", one_dnn._callbacks.__wrapped__)
+    monkeypatch.setattr(one_dnn, "_is_ours_to_use", one_dnn._is_ours_to_use.__wrapped__)
     assert kr.train(noise, "resnet8", epochs=1).record["status"] == "finished"
 
 

@@ -4,13 +4,12 @@ TensorFlow uses them by default only on CPUs with VNNI or AMX, though they doubl
 Its own switch, `TF_ENABLE_ONEDNN_OPTS`, must be set before it is imported and holds for the whole process, where on
 AVX2 it makes a conv with variable weights on a single image a hundred times slower.
 
-So while one of our functions is traced, each op that has a twin in oneDNN gets one. The op itself is then pruned.
+So these rules for `swapping` give each float32 op its twin in oneDNN.
 """
 
 import os
 import platform
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -27,16 +26,16 @@ _FUSIONS = {((), "BiasAdd"), (("BiasAdd",), "AddV2"), (("BiasAdd",), "Relu"), ((
 Attribute = tf.compat.v1.AttrValue
 
 
-def for_training(op: tf.Operation) -> tf.Operation | None:
+def for_training(op: tf.Operation) -> Sequence[Tensor] | None:
     """The twin of a conv, a BN or one of their gradients."""
-    if op.type not in _FORWARD + _BACKWARD or (op.type == "Conv2D" and op.inputs[0].shape[0] == 1):
+    if not _gains(op) or op.type not in _FORWARD + _BACKWARD or (op.type == "Conv2D" and op.inputs[0].shape[0] == 1):
         return None
     return _twin(op, op.type, op.inputs)
 
 
-def for_inference(op: tf.Operation) -> tf.Operation | None:
+def for_inference(op: tf.Operation) -> Sequence[Tensor] | None:
     """One op for a conv with constant weights and the bias, sum or ReLU that follows it."""
-    for place, tensor in enumerate(op.inputs):
+    for place, tensor in enumerate(op.inputs if _gains(op) else ()):
         conv = tensor.op
         if conv.type not in ("Conv2D", _PREFIX + "FusedConv2D"):
             continue
@@ -56,27 +55,6 @@ def for_inference(op: tf.Operation) -> tf.Operation | None:
     return None
 
 
-@contextmanager
-def swapping(rule: Callable[[tf.Operation], tf.Operation | None]) -> Iterator[None]:
-    """Replace the float32 ops that are traced meanwhile by a rule, if this machine gains from it."""
-
-    def swap(kind: str, inputs: Any, attrs: Any, outputs: Any, op_name: Any = None, graph: Any = None) -> Any:
-        if not (graph and outputs and outputs[0].dtype == tf.float32 and (twin := rule(outputs[0].op))):
-            return None
-        for output, original in zip(twin.outputs, outputs, strict=True):
-            output.set_shape(original.shape)
-        return twin.outputs
-
-    if not (op_callbacks := _callbacks()):
-        yield
-        return
-    op_callbacks.add_op_callback(swap)
-    try:
-        yield
-    finally:
-        op_callbacks.remove_op_callback(swap)
-
-
 @cache
 def is_on() -> bool:
     """Whether TensorFlow itself uses oneDNN in this process."""
@@ -87,24 +65,28 @@ def is_on() -> bool:
     return IsMklEnabled()
 
 
+def _gains(op: tf.Operation) -> bool:
+    return op.outputs[0].dtype == tf.float32 and _is_ours_to_use()
+
+
 @cache
-def _callbacks() -> Any:
-    """TensorFlow's op callbacks, if this CPU has the kernels and neither it nor the user has decided on them."""
+def _is_ours_to_use() -> bool:
+    """Whether this CPU has the kernels and neither it nor the user has decided on them."""
     decided = "TF_ENABLE_ONEDNN_OPTS" in os.environ or tf.config.get_visible_devices("GPU")
     if decided or platform.machine() not in ("x86_64", "AMD64"):
-        return None
+        return False
     try:
-        from tensorflow.python.framework import op_callbacks, op_def_registry, ops
+        from tensorflow.python.framework import op_def_registry, ops
 
         if is_on() or op_def_registry.get(_PREFIX + "Conv2D") is None:
-            return None
+            return False
         for name in _FORWARD:
             tf.RegisterGradient(_PREFIX + name)(ops._gradient_registry.lookup(name))
     except (ImportError, AttributeError):  # these are private. Without them, all is only slower.
-        return None
-    return op_callbacks
+        return False
+    return True
 
 
-def _twin(op: tf.Operation, kind: str, inputs: Sequence[Tensor], **changes: Any) -> tf.Operation:
+def _twin(op: tf.Operation, kind: str, inputs: Sequence[Tensor], **changes: Any) -> Sequence[Tensor]:
     attributes = {**op.node_def.attr, "_kernel": Attribute(s=b"MklNameChangeOp"), **changes}
-    return op.graph._create_op_internal(_PREFIX + kind, list(inputs), attrs=attributes, name=f"{kind}_one_dnn")
+    return op.graph._create_op_internal(_PREFIX + kind, list(inputs), attrs=attributes, name=f"{kind}_one_dnn").outputs

@@ -1,5 +1,6 @@
-"""Importing Keras: not before it is needed, and on the command line without its noise."""
+"""Importing Keras: not before it is needed, and on the command line without its noise or what it need not load."""
 
+import gc
 import importlib
 import os
 import sys
@@ -11,6 +12,12 @@ from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from types import ModuleType
 from typing import Any
+
+from keras_resnets._support.files import as_path, json_object
+
+# Keras and TensorFlow import these if they are installed, for features of their own. That doubles the time.
+_UNUSED_BY_US = ("jax", "matplotlib", "pandas", "scipy", "sklearn")
+_owns_process = False
 
 
 @contextmanager
@@ -30,11 +37,46 @@ def muted(*descriptors: int) -> Iterator[None]:
             os.close(original)
 
 
-def import_keras_quietly() -> None:
-    """For the command line. Set `TF_CPP_MIN_LOG_LEVEL=0` to see TensorFlow's log."""
-    verbose = os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "0"
-    with muted() if verbose else muted(2):
-        importlib.import_module("keras")
+@contextmanager
+def hiding(*modules: str) -> Iterator[None]:
+    """For a while, those of these that have not been imported seem not to be installed."""
+    hidden = [name for name in modules if name not in sys.modules]
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
+    try:
+        yield
+    finally:
+        for name in hidden:
+            del sys.modules[name]
+
+
+def import_keras_quickly() -> None:
+    """For the command line, which owns its process. Set `TF_CPP_MIN_LOG_LEVEL=0` to see TensorFlow's log."""
+    global _owns_process
+    if "keras" in sys.modules:
+        return
+    _owns_process, verbose = True, os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "0"
+    gc.disable()  # all that an import makes stays, so collecting is in vain, now and at the exit
+    try:
+        with muted() if verbose else muted(2), hiding(*_UNUSED_BY_US if _backend() == "tensorflow" else ()):
+            importlib.import_module("keras")
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+def leave_cores_to(replicas: int) -> None:
+    """With a replica for each core, threads within an op only get in the way.
+
+    TensorFlow decides on those once for a process, before its first op, so only the command line's is changed.
+    """
+    if _owns_process and (os.cpu_count() or 1) <= replicas:
+        os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
+
+
+def _backend() -> str:
+    """As Keras will choose it."""
+    settings = json_object(as_path(os.environ.get("KERAS_HOME", "~/.keras")) / "keras.json")
+    return os.environ.get("KERAS_BACKEND") or settings.get("backend", "tensorflow")
 
 
 def register_with_keras(module: str, names: Sequence[str]) -> None:

@@ -42,16 +42,23 @@ def save(figure: "Figure", path: Path, kind: files.Output | None = None) -> None
         render(figure, partial, **options)
 
 
+def short(name: str) -> str:
+    return name if len(name) <= 24 else name[:23] + "…"
+
+
 def curves(history: Sequence[Mapping[str, Any]]) -> "Figure":
-    """Loss and error by epoch, from the rows of a run's history."""
-    figure, (loss, error) = panels(2)
-    epochs = [row["epoch"] for row in history]
-    for label, prefix in (("training", ""), ("validation", "val_"), ("test", "test_")):
-        if f"{prefix}loss" in history[0]:
-            loss.plot(epochs, [row[f"{prefix}loss"] for row in history], ".-", label=label)
-            error.plot(epochs, [100 * (1 - row[f"{prefix}accuracy"]) for row in history], ".-")
-    loss.set(xlabel="epoch", ylabel="cross-entropy", ylim=0)
-    error.set(xlabel="epoch", ylabel="error (%)", ylim=0)
+    """The loss and the task's score by epoch, from the rows of a run's history. An accuracy is drawn as an error."""
+    figure, (loss, score) = panels(2)
+    columns = {key: np.array([row[key] for row in history]) for key in history[0]}
+    metric = next(key.partition("_")[2] for key in reversed(columns) if key.startswith(("val_", "test_")))
+    for colour, (label, prefix) in enumerate((("training", ""), ("validation", "val_"), ("test", "test_"))):
+        style = {"marker": ".", "color": f"C{min(colour, 1)}", "label": label}
+        if f"{prefix}loss" in columns:
+            loss.plot(columns["epoch"], columns[f"{prefix}loss"], **style)
+        if (values := columns.get(prefix + metric)) is not None:
+            score.plot(columns["epoch"], 100 * (1 - values) if metric == "accuracy" else values, **style)
+    loss.set(xlabel="epoch", ylabel="loss", ylim=0)
+    score.set(xlabel="epoch", ylabel="error (%)" if metric == "accuracy" else metric.replace("_", " "), ylim=0)
     loss.legend()
     return figure
 
@@ -67,7 +74,7 @@ def confusion(cells: np.ndarray, classes: Sequence[str]) -> "Figure":
     axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, extent=(-0.5, len(classes) - 0.5, len(classes) - 0.5, -0.5))
     axes.set(xlabel="predicted class", ylabel="true class")
     if len(classes) <= 60:
-        labels = [name if len(name) <= 24 else name[:23] + "…" for name in classes]
+        labels = list(map(short, classes))
         axes.set_xticks(range(len(classes)), labels, rotation=45, ha="right", parse_math=False)
         axes.set_yticks(range(len(classes)), labels, parse_math=False)
     for row, column in np.argwhere(counts) if len(classes) <= 25 else ():

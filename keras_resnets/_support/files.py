@@ -3,6 +3,7 @@
 import csv
 import json
 import os
+import re
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -51,6 +52,18 @@ class Output(NamedTuple):
             advice = "Choose another path" + ", or pass --force" * path.is_file()
             raise UsageError(f"{path} exists and is not an earlier {self.name}, so it is not replaced. {advice}.")
         return path
+
+
+def table(of: str, header: str) -> Output:
+    """A kind of `write_table`'s files, which is known by a pattern for its header."""
+
+    def recognise(path: Path) -> bool:
+        if not path.is_file():
+            return False
+        with path.open("rb") as file:
+            return bool(re.fullmatch(f"\ufeff{header}\r\n", file.readline(2**26).decode(errors="replace")))
+
+    return Output(f"table of {of}", recognise)
 
 
 @contextmanager
@@ -112,6 +125,11 @@ def write_csv(path: Path, rows: Sequence[Mapping[str, Any]], encoding: str = "ut
         writer = csv.DictWriter(file, columns)
         writer.writeheader()
         writer.writerows({column: _cell(value) for column, value in row.items()} for row in rows)
+
+
+def write_table(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
+    """For a spreadsheet. Excel reads UTF-8 only after a byte order mark."""
+    write_csv(path, rows, encoding="utf-8-sig")
 
 
 def _cell(value: Any) -> Any:

@@ -1,34 +1,24 @@
 """Progress bars and notes. Both go to standard error, which leaves standard output to the results."""
 
+import sys
 from collections.abc import Iterable, Iterator
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from rich import progress
-from rich.console import Console
+from tqdm import tqdm
 
 T = TypeVar("T")
 
-console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
-
 
 def note(text: str) -> None:
-    console.print(text)
+    tqdm.write(text, sys.stderr)
 
 
-def bar() -> progress.Progress:
-    return progress.Progress(
-        progress.TextColumn("{task.description}", markup=False),
-        progress.BarColumn(),
-        progress.MofNCompleteColumn(),
-        progress.TimeRemainingColumn(),
-        console=console if console.is_terminal else Console(quiet=True),  # an older Rich ends even a hidden bar's line
-        transient=True,
-        refresh_per_second=2,
-        redirect_stdout=False,
-        disable=not console.is_terminal,
-    )
+def bar(description: str, total: int | None, done: int = 0, items: Iterable[Any] | None = None) -> tqdm:
+    """It shows in a terminal or a notebook, and goes when it is closed. As text, it needs no widgets."""
+    is_watched = sys.stderr.isatty() or "ipykernel" in type(sys.stderr).__module__
+    return tqdm(items, description, total, leave=False, initial=done, mininterval=0.5, unit="", disable=not is_watched)
 
 
 def track(items: Iterable[T], description: str, total: int | None = None) -> Iterator[T]:
-    with bar() as shown:
-        yield from shown.track(items, total, description=description)
+    with bar(description, total, items=items) as shown:
+        yield from shown

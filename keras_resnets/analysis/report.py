@@ -1,20 +1,17 @@
 """`analyze`: every analysis of one model, within a time budget, as one HTML page."""
 
-import base64
-import io
 import time
 from dataclasses import dataclass, field
-from importlib.resources import files as resources
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from keras_resnets._support import figures, files
+from keras_resnets._support import files, pages
 from keras_resnets._support.progress import note
 from keras_resnets.analysis import lesions, paths, plots, signals
 from keras_resnets.analysis.samples import read_sample, unseen
-from keras_resnets.data import load_data
+from keras_resnets.data.sources import load_for
 from keras_resnets.errors import UsageError
 from keras_resnets.inference.forward import predictor
 from keras_resnets.nets.model import ResNet, require_ours
@@ -61,7 +58,8 @@ def analyze(
     if not budget > 0:
         raise UsageError(f"budget must be a positive number of seconds, not {budget}.")
     started = time.monotonic()
-    model, data = require_ours(load_trained(model, weights).model), load_data(data)
+    model = require_ours(load_trained(model, weights).model)
+    data = load_for(model.card, data)
     name = model.architecture.name
     nets = {name: model}
     if contrast is not None:
@@ -86,8 +84,8 @@ def analyze(
             numbers |= _unravel(net, images, labels, path_samples, seed)
     numbers |= {"images": len(images), "seconds": round(time.monotonic() - started)}
     files.write_json(numbers_path, numbers)
-    with files.replacing(page_path) as partial:
-        partial.write_text(_page(numbers), "utf-8", "replace")
+    plot = {"plot": lambda name, *arguments: pages.embedded(getattr(plots, name)(*arguments))}
+    pages.write(page_path, __package__, _PAGE, numbers | plot)
     return Report(page_path, numbers)
 
 
@@ -128,14 +126,3 @@ def _unravel(model: ResNet, images: np.ndarray, labels: np.ndarray, path_samples
             "effective": effective,
         }
     return numbers
-
-
-def _page(numbers: dict[str, Any]) -> str:
-    import jinja2
-
-    def embedded(plot: str, *arguments: Any) -> str:
-        figures.render(getattr(plots, plot)(*arguments), buffer := io.BytesIO(), format="png")
-        return "data:image/png;base64," + base64.b64encode(buffer.getvalue()).decode()
-
-    template = jinja2.Template(resources(__package__).joinpath("report.html").read_text("utf-8"), autoescape=True)
-    return template.render(numbers, plot=embedded, mark=_PAGE.mark)

@@ -4,12 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from keras_resnets.data import Data, Split, holdout, load_data
-from keras_resnets.data.arrays import flat_labels
+from keras_resnets.data import Data, Split, holdout
 from keras_resnets.data.decoding import centre_reader, each
+from keras_resnets.data.labelling import flat_labels
+from keras_resnets.data.sources import load_for
 from keras_resnets.errors import UsageError
 from keras_resnets.inference.labels import for_model
 from keras_resnets.nets.model import ResNet, require_ours
+from keras_resnets.tasks import CLASSIFICATION
 
 
 def sample(model: ResNet, data: Any, count: int = 1000, split: str | None = None) -> tuple[np.ndarray, np.ndarray]:
@@ -17,11 +19,12 @@ def sample(model: ResNet, data: Any, count: int = 1000, split: str | None = None
 
     `split` is as for `evaluate`: by default, images that the model was not trained on.
     """
-    return read_sample(model, unseen(model, load_data(data), split), count)
+    return read_sample(model, unseen(model, load_for(require_ours(model).card, data), split), count)
 
 
 def unseen(model: ResNet, data: Data, split: str | None = None) -> Split:
-    card = require_ours(model).card
+    if (card := require_ours(model).card).task != CLASSIFICATION.name or model.architecture.classes == 1:
+        raise UsageError("The analyses count wrong classes, so they need one label an image and an output for each.")
     return for_model(card, model.architecture.classes, data, holdout.for_scoring(data, card.memory, split))
 
 
@@ -44,6 +47,6 @@ def checked_labels(model: ResNet, labels: Any, count: int) -> np.ndarray:
     labels, net = flat_labels(np.asarray(labels), count), model.architecture
     if not net.include_top:
         raise UsageError("This needs a model with include_top=True.")
-    if labels.dtype.kind != "i" or labels.max() >= net.classes:
+    if labels.dtype.kind != "i" or labels.max() >= model.card.classes_of(net.classes):
         raise UsageError(f"Labels must be the numbers of the model's outputs, from 0 to {net.classes - 1}.")
     return labels.astype(np.int32)

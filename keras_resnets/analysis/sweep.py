@@ -38,14 +38,13 @@ class Sweep:
         cases = [self.units, *cases]
         starts = [next((i for i, unit in enumerate(case) if unit is not self.units[i]), len(case)) for case in cases]
         guesses: list[list[np.ndarray]] = [[] for _ in cases]
-        with bar() as progress:
-            task = progress.add_task(description, total=len(cases) * len(self.images))
+        with bar(description, len(cases) * len(self.images)) as progress:
             for batch in batches(self.model, self.images):
                 x, reached = self._stem(batch), 0
                 for number in np.argsort(starts):
                     x, reached = self._through(self.units[reached : starts[number]], x), starts[number]
                     guesses[number].append(ops.convert_to_numpy(self._head(self._through(cases[number][reached:], x))))
-                    progress.advance(task, len(batch))
+                    progress.update(len(batch))
         intact, *errors = (100 * float(np.mean(np.concatenate(parts) != self.labels)) for parts in guesses)
         return intact, errors
 

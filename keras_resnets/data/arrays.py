@@ -1,20 +1,21 @@
 """Images and labels as arrays: given directly, in an .npz file, or scikit-learn's digits."""
 
+import os
 import zipfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
+from keras_resnets._support.files import as_path
 from keras_resnets._support.progress import note
 from keras_resnets.data.images import Source
+from keras_resnets.data.labelling import Target, joined, labelled
 from keras_resnets.data.pixels import Deep, Pixels, has_channels_first
 from keras_resnets.data.splits import SPLIT_NAMES, Data, Split
 from keras_resnets.errors import UsageError, some
-
-MAX_CLASSES = 1_000_000
 
 
 def digits() -> Data:
@@ -28,7 +29,7 @@ def digits() -> Data:
     return Data("digits", {"train": whole.take(~is_test), "test": whole.take(is_test)}, tuple("0123456789"))
 
 
-def read_npz(path: Path) -> Data:
+def read_npz(path: Path, target: Target) -> Data:
     try:
         with np.load(path, allow_pickle=False) as archive:
             arrays = {key.lower(): archive[key] for key in archive}
@@ -38,8 +39,16 @@ def read_npz(path: Path) -> Data:
     keys = keys or {"train": ("x", "y")}
     if any(key not in arrays for pair in keys.values() for key in pair):
         raise UsageError(f"{path} needs pairs such as x_train and y_train, but holds: {some(arrays) or 'nothing'}.")
-    pairs = {split: (as_images(arrays[x]), arrays[y]) for split, (x, y) in keys.items()}
-    return labelled(path.stem, pairs, arrays.get("class_names"))
+    names = arrays.get("class_names")
+    parts = {split: labelled(as_images(arrays[x]), arrays[y], target, names) for split, (x, y) in keys.items()}
+    return joined(path.stem, parts, target)
+
+
+def as_images_or_paths(given: Any) -> list[Source]:
+    items = list(given) if isinstance(given, Iterator) else given
+    if isinstance(next(iter(items), None) if isinstance(items, Iterable) else None, str | os.PathLike):
+        return [as_path(path) for path in ([items] if isinstance(items, str) else items)]
+    return as_images(items)
 
 
 def as_images(array: Any) -> list[Source]:
@@ -80,36 +89,3 @@ def as_pixels(image: np.ndarray, white: int) -> Pixels:
     if has_channels_first(image.shape):
         raise UsageError(f"Images of shape {image.shape} have their channels first. Transpose them to come last.")
     return image if image.dtype == np.uint8 else Deep(image, white)
-
-
-def labelled(name: str, pairs: Mapping[str, tuple[Sequence[Source], Any]], classes: Any = None) -> Data:
-    """Data from the images and labels of each split. Labels are numbers, one-hot rows or names."""
-    labels = {split: flat_labels(np.asarray(y), len(images)) for split, (images, y) in pairs.items()}
-    everything = np.concatenate(list(labels.values()))
-    if everything.dtype.kind == "U":
-        classes = np.unique(everything)
-        labels = {split: np.searchsorted(classes, y.astype(str)) for split, y in labels.items()}
-    elif classes is not None and everything.max() >= len(classes):
-        raise UsageError(f"There are {len(classes)} class names, but labels as high as {everything.max()}.")
-    splits = {split: Split(images, labels[split]) for split, (images, _) in pairs.items()}
-    names = np.arange(everything.max() + 1) if classes is None else np.asarray(classes)
-    return Data(name, splits, tuple(names.astype(str).tolist()), named=classes is not None)
-
-
-def flat_labels(labels: np.ndarray, count: int) -> np.ndarray:
-    if labels.ndim not in (1, 2) or len(labels) != count:
-        raise UsageError(f"There are {count} images, but labels of shape {labels.shape}.")
-    if labels.ndim == 2 and labels.shape[1] > 1:
-        if not (np.isin(labels, (0, 1)).all() and (labels.sum(axis=1) == 1).all()):
-            raise UsageError(f"Labels of shape {labels.shape} must be one-hot: each image has exactly one class.")
-        return labels.argmax(axis=1)
-    labels = labels.reshape(count)
-    if labels.dtype.kind in "SUO":
-        names = np.array([label.decode() if isinstance(label, bytes) else str(label) for label in labels])
-        missing = np.isin(np.char.strip(names), ("", "nan", "NaN", "<NA>", "NaT")) | [x is None for x in labels]
-        if missing.any():
-            raise UsageError(f"These images have no label: {some(np.flatnonzero(missing))}. Label or remove them.")
-        return names
-    if (wrong := ~((labels >= 0) & (labels < MAX_CLASSES) & (labels == np.floor(labels)))).any():
-        raise UsageError(f"Labels must be whole numbers from 0 to {MAX_CLASSES - 1:,}, not {labels[wrong][0]}.")
-    return labels.astype(np.int64)

@@ -11,6 +11,7 @@ import numpy as np
 from keras_resnets._support.values import plain
 from keras_resnets.data.memory import Memory
 from keras_resnets.data.transform import Transform
+from keras_resnets.tasks import CLASSIFICATION, task_named
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,9 @@ class Card:
     Attributes:
         given: Which of `"mean"`, `"std"` and `"class_names"` were set, so that training must leave them.
         test_transform: For published weights that score better on larger images than they were trained on.
+        task: The name of what it was trained to do.
+        label: The columns of the table that it was trained on, and `separator` what stood between names in them.
+        temperature: What its logits were divided by after training. The last layer's weights include it.
     """
 
     transform: Transform
@@ -28,6 +32,17 @@ class Card:
     given: frozenset[str] = frozenset()
     test_transform: Transform | None = None
     memory: Memory = field(default_factory=Memory)
+    task: str = CLASSIFICATION.name
+    label: tuple[str, ...] = ()
+    separator: str | None = None
+    temperature: float = 1.0
+
+    def classes_of(self, outputs: int) -> int:
+        return task_named(self.task).classes_of(outputs)
+
+    def headless(self) -> "Card":
+        """Without all that belongs to the last layer."""
+        return Card(self.transform, None, self.licence, self.given, self.test_transform, self.memory)
 
     def naming(self, names: Iterable[Any] | None) -> "Card":
         names = None if names is None else tuple(map(str, names))
@@ -39,11 +54,11 @@ class Card:
     def fitting(self, input_shape: Sequence[Any], classes: int | None) -> "Card":
         """What fits a model: a fixed input shape decides the size, and names need a head to match."""
         size = tuple(own or other for own, other in zip(input_shape, self.transform.size, strict=False))
-        names = self.class_names if len(self.class_names or ()) == classes else None
+        names = self.class_names if classes and len(self.class_names or ()) == self.classes_of(classes) else None
         return replace(self.transforming(size=size), class_names=names)
 
     def to_json(self, with_memory: bool = False) -> dict[str, Any]:
-        fields = {name: getattr(self, name) for name in ("transform", "class_names", "licence", "test_transform")}
+        fields = {name: value for name, value in vars(self).items() if name != "memory"}
         if with_memory:
             digests = self.memory.digests.items()
             fields["memory"] = {part: base64.b64encode(d.astype("<u8").tobytes()).decode() for part, d in digests}
@@ -61,6 +76,10 @@ class Card:
             frozenset(fields.get("given", ())),
             Transform(**test) if (test := fields.get("test_transform")) else None,
             Memory(digests),
+            fields.get("task", CLASSIFICATION.name),
+            tuple(fields.get("label", ())),
+            fields.get("separator"),
+            fields.get("temperature", 1.0),
         )
 
     def write(self, store: Any) -> None:

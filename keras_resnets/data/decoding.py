@@ -5,14 +5,13 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import chain, islice
-from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
 from PIL import UnidentifiedImageError
 
 from keras_resnets._support.progress import track
-from keras_resnets.data.images import Source, read
+from keras_resnets.data.images import Source, name_of, read
 from keras_resnets.data.transform import Transform
 from keras_resnets.errors import Failure, UnreadableError
 
@@ -44,13 +43,12 @@ def each(function: Callable[[Source], R], sources: Sequence[Source], description
 
 
 def _attempt(function: Callable[[Source], R], sources: Sequence[Source], number: int) -> R | Failure:
-    source = sources[number]
     try:
-        return function(source)
+        return function(sources[number])
     except Exception as error:  # decoders raise all kinds
         unknown = isinstance(error, UnidentifiedImageError)
         cause = "not an image, or one of an unknown format" if unknown else str(error)
-        return Failure(str(source) if isinstance(source, Path) else f"image {number}", cause)
+        return Failure(name_of(sources, number), cause)
 
 
 class Decoded:

@@ -21,13 +21,14 @@ def for_training(data: Data, memory: Memory, validation: float) -> Data:
     identify(*data.splits.values())
     is_whole = len(data.splits) == 1
     data = _without_copies(data, [split.digests for name, split in data.splits.items() if name != "train"])
+    _note_shared_groups(data)
     if is_whole or (validation and "val" not in data.splits):
         share = max(HELD_OUT_SHARE, validation) if is_whole else validation
         data = data.moving(data.split("train").draw(share, memory), "val" if validation else "test")
     held_out = {name: _unlearned(split, memory, name) for name, split in data.splits.items() if name != "train"}
     splits = {name: split.by_content() for name, split in (data.splits | held_out).items() if len(split)}
     if len(splits) == 1:
-        cause = "the weights have learned all that could be" if memory else "each class has only one"
+        cause = "the weights have learned all that could be" if memory else "each class has only one, or one group"
         raise UsageError(f"No image of {data.name} can be held out for scoring, as {cause}. Add images.")
     return replace(data, splits=splits)
 
@@ -87,6 +88,14 @@ def _unlearned(split: Split, memory: Memory, name: str) -> Split:
         return split
     note(f"The weights were trained on {learned.sum():,} of the {len(split):,} images of {name}. Those are not scored.")
     return split.take(~learned)
+
+
+def _note_shared_groups(data: Data) -> None:
+    learned = data.split("train").groups
+    for name, split in data.splits.items():
+        has_groups = name != "train" and learned is not None and split.groups is not None
+        if has_groups and (shared := np.isin(split.groups, learned).sum()):  # type: ignore[arg-type]
+            note(f"{shared:,} images of {name} are of groups that are trained on, so its score may flatter.")
 
 
 def _without_copies(data: Data, held_out: list[np.ndarray]) -> Data:

@@ -2,7 +2,7 @@
 
 import hashlib
 import io
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
@@ -83,3 +83,7 @@ def _open(content: Path | bytes) -> IO[bytes]:
     if content.exists() and not content.is_file():
         raise ValueError("it is a pipe or a device, not a file")
     return content.open("rb")
+
+
+def name_of(sources: Sequence[Source], number: int) -> str:
+    return str(source) if isinstance(source := sources[number], Path) else f"image {number}"

@@ -2,48 +2,106 @@
 
 import os
 import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from keras_resnets._support.files import as_path
 from keras_resnets.data import arrays
+from keras_resnets.data.card import Card
 from keras_resnets.data.folders import read_folder
+from keras_resnets.data.labelling import Labelled, Target, joined, labelled
 from keras_resnets.data.splits import SPLIT_NAMES, Data
 from keras_resnets.data.streams import read_dataset
 from keras_resnets.data.tfds import read_tfds
 from keras_resnets.errors import UsageError, check_choice
+from keras_resnets.tasks import CLASSIFICATION, MULTILABEL, task_named
+
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
+_SPREADSHEETS = (".xlsx", ".xls", ".ods", ".numbers")
+
+Columns = str | Sequence[str]
 
 
-def load_data(source: Any) -> Data:
+def load_data(
+    source: Any,
+    *,
+    label: Columns | None = None,
+    task: str | None = None,
+    group: Any = None,
+    separator: str | None = None,
+) -> Data:
     """Labelled images from any source that `train`, `evaluate` and the others take.
 
     Args:
-        source: `"digits"`, a TensorFlow Datasets name, a folder of class folders, an `.npz` file, a pair
-            `(images, labels)` of arrays, or a `tf.data.Dataset`. The last two can be given for each split,
-            as `{"train": ..., "val": ..., "test": ...}` or as `(train, test)`.
+        source: `"digits"`, a TensorFlow Datasets name, a folder of class folders, an `.npz` file, a `.csv` or `.tsv`
+            file, a DataFrame, a pair `(images, labels)` or `(paths, labels)`, or a `tf.data.Dataset`. The last four
+            can be given for each split, as `{"train": ..., "val": ..., "test": ...}` or as `(train, test)`.
+        label: A table's column to learn, or several. The default is the only one, or the one called `label`.
+        task: `"classification"` for one label each, which is the default, `"multilabel"` or `"regression"`.
+        group: A table's column, or else a value for each training image. Images that share one stay on one side
+            of a split that we draw.
+        separator: What stands between the names in a cell, for `"multilabel"`. The default is spaces.
     """
-    if isinstance(source, Data):
-        return source
-    if isinstance(source, str | os.PathLike):
-        return _from_text(source)
+    return load_for(None, source, label=label, task=task, group=group, separator=separator)
+
+
+def load_for(
+    card: Card | None,
+    source: Any,
+    *,
+    label: Columns | None = None,
+    task: str | None = None,
+    group: Any = None,
+    separator: str | None = None,
+) -> Data:
+    """`load_data`, where a model's card fills in what the caller leaves unsaid."""
+    columns = (label,) if isinstance(label, str) else tuple(label or ())
+    own_task = source.task.name if isinstance(source, Data) else card.task if card else None
+    target = Target(task_named(task or own_task).name, columns, group if isinstance(group, str) else None, separator)
+    if card and card.task == target.task:
+        target = target._replace(learned=card.label, separator=separator or card.separator)
+    if separator is not None and (target.task != MULTILABEL.name or not separator):
+        raise UsageError("--separator is what stands between an image's labels, under --task multilabel.")
+    data = source if isinstance(source, Data) else _read(source, target)
+    if (columns or target.group) and (data is source or not data.label):
+        raise UsageError(f"label and group name the columns of a table, which {data.name} is not.")
+    return _for_task(data if group is None or target.group else data.grouped(group), target)
+
+
+def _read(source: Any, target: Target) -> Data:
+    if isinstance(source, str | os.PathLike) and not _is_table(source):
+        return _from_text(source, target)
     if isinstance(source, tuple | list) and len(source) == 2 and all(map(_is_split, source)):
         source = {"train": source[0], "test": source[1]}
-    splits = source if isinstance(source, dict) and source else {"train": source}
-    for name in splits:
-        check_choice("split", name, SPLIT_NAMES)
-    pairs = {SPLIT_NAMES[name]: _read_split(split) for name, split in splits.items()}
+    sources = source if isinstance(source, dict) and source else {None: source}
+    parts: dict[str, Labelled] = {}
+    for name, split in sources.items():
+        check_choice("split", name or "train", SPLIT_NAMES)
+        found = _read_split(split, target)
+        if name and found.keys() - {None, SPLIT_NAMES[name]}:
+            raise UsageError(f"The table that is given as {name} has a column with other splits. Give it by itself.")
+        parts |= {own or SPLIT_NAMES[name or "train"]: part for own, part in found.items()}
     # Keras' image_dataset_from_directory numbers the classes of each folder by itself.
-    names = {tuple(split.class_names) for split in splits.values() if hasattr(split, "class_names")}
-    if len(names) > 1:
+    if len({tuple(split.class_names) for split in sources.values() if _is_dataset(split) and _names(split)}) > 1:
         raise UsageError("The datasets have different class_names, so their labels disagree. Pass the folder instead.")
-    return arrays.labelled("data", pairs, names.pop() if names else None)
+    names = next((part.names for part in parts.values() if part.names and not part.columns), None)
+    if names and all(map(_is_dataset, sources.values())):  # a mapped dataset has lost them
+        parts = {split: part._replace(names=part.names or names) for split, part in parts.items()}
+    return joined(_name(next(iter(sources.values())), target), parts, target)
 
 
-def _from_text(source: str | os.PathLike[str]) -> Data:
+def _from_text(source: str | os.PathLike[str], target: Target) -> Data:
     path = as_path(source)
     if path.is_dir() and source != "":
         return read_folder(path)
+    if path.suffix.lower() in _SPREADSHEETS:
+        raise UsageError(f"{path} is a spreadsheet. Save its sheet as CSV UTF-8.")
     if path.is_file():
-        return arrays.read_npz(path)
+        return arrays.read_npz(path, target)
     if source == "digits":
         return arrays.digits()
     if isinstance(source, str) and re.fullmatch(r"[a-z]\w*(/[\w.=,-]+)?(:[\d.*]+)?", source):
@@ -51,17 +109,56 @@ def _from_text(source: str | os.PathLike[str]) -> Data:
     raise UsageError(f"{source} does not exist.")
 
 
+def _read_split(split: Any, target: Target) -> dict[str | None, Labelled]:
+    if _is_table(split):
+        from keras_resnets.data.tables import read_table
+
+        return read_table(split if hasattr(split, "columns") else as_path(split), target)
+    if _is_dataset(split):
+        return {None: labelled(*read_dataset(split), target, _names(split))}
+    if isinstance(split, tuple | list) and len(split) == 2:
+        return {None: labelled(arrays.as_images_or_paths(split[0]), split[1], target)}
+    if isinstance(split, str | os.PathLike):
+        raise UsageError(f"{split} {'is not a table' if as_path(split).exists() else 'does not exist'}.")
+    raise UsageError(
+        f"Data must be a name, a path, a table, (images, labels) or a tf.data.Dataset, not {type(split).__name__}."
+    )
+
+
+def _for_task(data: Data, target: Target) -> Data:
+    """One label for each image is a case of several."""
+    if (data.task.name, target.task) == (CLASSIFICATION.name, MULTILABEL.name):
+        flags = np.eye(len(data.classes), dtype=np.uint8)
+        splits = {name: replace(split, labels=flags[split.labels]) for name, split in data.splits.items()}
+        return replace(data, splits=splits, task=MULTILABEL)
+    if data.task.name != target.task:
+        raise UsageError(f"{data.name} has the labels of {data.task.name}, and {target.task} needs a table of its own.")
+    return data
+
+
+def _name(source: Any, target: Target) -> str:
+    """Of `coffee/train.csv` with the label `severity`, it is `coffee-severity`."""
+    if not isinstance(source, str | os.PathLike):
+        return "data"
+    path = as_path(source).resolve()
+    parts = [path.parent.name if path.stem.lower() in SPLIT_NAMES else path.stem, *target.label[:1]]
+    return re.sub(r"[^\w.-]+", "_", "-".join(parts))[:80]
+
+
+def _names(dataset: Any) -> list[str] | None:
+    return getattr(dataset, "class_names", None)
+
+
+def _is_table(value: Any) -> bool:
+    if isinstance(value, str | os.PathLike):
+        return Path(value).suffix.lower() in TABLE_SUFFIXES and as_path(value).is_file()
+    return hasattr(value, "columns") and hasattr(value, "iloc")
+
+
 def _is_dataset(value: Any) -> bool:
-    return hasattr(value, "element_spec")
+    return hasattr(value, "element_spec") and not _is_table(value)
 
 
 def _is_split(value: Any) -> bool:
-    return _is_dataset(value) or (isinstance(value, tuple) and len(value) == 2)
-
-
-def _read_split(split: Any) -> tuple[Any, Any]:
-    if _is_dataset(split):
-        return read_dataset(split)
-    if isinstance(split, tuple | list) and len(split) == 2:
-        return arrays.as_images(split[0]), split[1]
-    raise UsageError(f"Data must be a name, a path, (images, labels) or a tf.data.Dataset, not {type(split).__name__}.")
+    is_pair = isinstance(value, tuple) and len(value) == 2 and not isinstance(value[0], str | os.PathLike)
+    return is_pair or _is_dataset(value) or _is_table(value)

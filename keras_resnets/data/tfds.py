@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from keras_resnets._support.progress import track
-from keras_resnets.data.arrays import labelled
 from keras_resnets.data.images import Record
+from keras_resnets.data.labelling import Target, joined, labelled
 from keras_resnets.data.splits import SPLIT_NAMES, Data
 from keras_resnets.errors import UsageError, some
 
@@ -32,7 +32,8 @@ def read_tfds(name: str) -> Data:
             )
     if not pairs:
         raise UsageError(f"{name} has no labelled train, validation or test split, only {some(builder.info.splits)}.")
-    return replace(labelled(builder.name, pairs, builder.info.features[label_key].names), is_public=True)
+    parts = {split: labelled(*pair, Target(), builder.info.features[label_key].names) for split, pair in pairs.items()}
+    return replace(joined(builder.name, parts, Target()), is_public=True)
 
 
 def _prepared(name: str) -> Any:

@@ -13,10 +13,11 @@ from keras import ops
 
 from keras_resnets._backend.startup import muted
 from keras_resnets._support import files, records
-from keras_resnets.data import Split, load_data
+from keras_resnets.data import Split
 from keras_resnets.data.decoding import centre_reader, each
 from keras_resnets.data.folders import image_files
-from keras_resnets.errors import UsageError
+from keras_resnets.data.sources import load_for
+from keras_resnets.errors import UsageError, check_choice
 from keras_resnets.exporting.formats import FORMATS, Format, Order, Runner
 from keras_resnets.inference import runtimes
 from keras_resnets.nets.folding import as_model, dequantised, fold
@@ -63,6 +64,7 @@ def export(
     *,
     weights: files.PathLike | None = None,
     int8: Any = None,
+    format: str | None = None,
     force: bool = False,
 ) -> Export:
     """Write a model for serving, with BN folded, the normalisation inside, and a free batch size.
@@ -75,10 +77,11 @@ def export(
         out: An `.onnx`, `.tflite` or `.keras` file, or a folder for a SavedModel.
         weights: Weights for a model given by name.
         int8: Quantise an ONNX or LiteRT file, calibrated on this data or folder of images.
+        format: `"timm"` for a folder that timm loads, with BN unfolded. Otherwise the suffix of `out` decides.
         force: Replace a file or a SavedModel that is not an earlier export.
     """
     out = files.as_path(out)
-    kind = _format(out, int8 is not None)
+    kind = _format(out, format, int8 is not None)
     card_path = _claim(out, force, [files.as_path(path) for path in (model, weights) if isinstance(path, str | Path)])
     net = load_trained(model, weights)
     calibration, images = (None, _patterns(net)) if int8 is None else _calibration_and_check(net, int8)
@@ -127,14 +130,17 @@ def _suffix(out: Path) -> str:
     return out.suffix.lower() if out.suffix[1:2].isalpha() else ""
 
 
-def _format(out: Path, int8: bool) -> Format:
-    suffix = _suffix(out)
-    if suffix not in FORMATS:
+def _format(out: Path, name: str | None, int8: bool) -> Format:
+    name = name or next((name for name, kind in FORMATS.items() if kind.suffix == _suffix(out)), None)
+    if name is None:
         raise UsageError(f"Cannot export to {out.suffix}. Use .onnx, .tflite, .keras, or a folder for a SavedModel.")
-    kind = FORMATS[suffix]
+    check_choice("format", name, FORMATS)
+    kind = FORMATS[name]
+    if _suffix(out) != kind.suffix and (kind.suffix or any(_suffix(out) == other.suffix for other in FORMATS.values())):
+        raise UsageError(f"The format {name} is written to a {kind.suffix or 'folder'}, and not to {out.name}.")
     if int8 and not kind.has_int8:
         raise UsageError("int8 needs an .onnx or a .tflite file.")
-    if suffix != ".keras" and keras.backend.backend() != "tensorflow":
+    if kind.needs_tensorflow and keras.backend.backend() != "tensorflow":
         raise UsageError(f"Exporting for {kind.runtime} needs KERAS_BACKEND=tensorflow.")
     runtimes.require_extra(f"Exporting for {kind.runtime}", kind.extra, kind.modules)
     return kind
@@ -142,6 +148,8 @@ def _format(out: Path, int8: bool) -> Format:
 
 def _served(net: Net, kind: Format) -> tuple[keras.Model, bool]:
     """The model to write, and whether it computes just what the original does."""
+    if not kind.is_folded:
+        return net.model, True
     if net.chain:
         folded = fold(net.chain, stock=kind.needs_stock_layers)
         function: Any = folded if kind.runs_quantised_layers else dequantised(folded)
@@ -161,7 +169,11 @@ def _card(net: Net) -> dict[str, Any]:
     return {
         "model": net.name,
         "input": f"images: float32 of shape (batch, height, width, {net.input_shape[2]}), {scale}",
-        "outputs": "probabilities" if net.gives_probabilities else "logits",
+        "outputs": "probabilities"
+        if net.gives_probabilities
+        else "values"
+        if net.card.task == "regression"
+        else "logits",
         "resize_rule": f"Unless the image has this size, {_RESIZE_RULES[net.card.transform.mode]}. {_DEEP_RULE}",
         **net.card.to_json(with_memory=True),
     }
@@ -184,7 +196,7 @@ def _calibration_and_check(net: Net, data: Any) -> tuple[np.ndarray, np.ndarray]
         found = image_files(folder)
         split = Split(found, np.zeros(len(found), int))
     else:
-        split = load_data(data).split(preferred=("train", "val", "test"))
+        split = load_for(net.card, data).split(preferred=("train", "val", "test"))
     if len(split) < 2:
         raise UsageError(f"Calibration needs at least two images, and {data} has {len(split)}.")
     sources = split.sample(CALIBRATION_IMAGES + CHECK_IMAGES).images

@@ -11,6 +11,9 @@ import keras
 import numpy as np
 
 from keras_resnets.inference.runtimes import RUNTIMES
+from keras_resnets.nets.model import require_ours
+from keras_resnets.weights import timm_folder
+from keras_resnets.zoo.builders import from_pretrained
 
 Runner = Callable[[np.ndarray], np.ndarray]
 
@@ -18,7 +21,7 @@ _KEPT_FLOAT = re.compile("classifier|_se_|_eca_")
 
 
 class Order(NamedTuple):
-    model: keras.Model  # of stock layers, with an input called "images"
+    model: keras.Model  # of stock layers, with an input called "images", unless the format wants the original
     path: Path
     card: dict[str, Any]
     calibration: np.ndarray | None  # images, for int8
@@ -33,6 +36,9 @@ class Format(NamedTuple):
     has_int8: bool = False
     needs_stock_layers: bool = False
     runs_quantised_layers: bool = True  # those of Keras' own `quantize`
+    is_folded: bool = True
+    suffix: str = ""  # a folder has none
+    needs_tensorflow: bool = True
 
 
 def _signature(model: keras.Model) -> list[keras.InputSpec]:
@@ -144,17 +150,46 @@ def _load_saved_model(path: Path) -> Runner:
     return lambda images: loaded.serve(images).numpy()
 
 
-# By the suffix of the path. A path without one is a folder.
+def _load_timm(path: Path) -> Runner:
+    chain = from_pretrained(path).chain
+    return lambda images: keras.ops.convert_to_numpy(chain(keras.ops.array(images), training=False))
+
+
+# Unless one is named, the first with a path's suffix is taken.
 FORMATS = {
-    ".onnx": Format("ONNX Runtime", _write_onnx, _load_file, "onnx", ("tf2onnx", "onnx", "onnxruntime"), has_int8=True),
-    ".tflite": Format(
-        "LiteRT", _write_litert, _load_file, "litert", ("ai_edge_litert",), has_int8=True, runs_quantised_layers=False
+    "onnx": Format(
+        "ONNX Runtime",
+        _write_onnx,
+        _load_file,
+        "onnx",
+        ("tf2onnx", "onnx", "onnxruntime"),
+        has_int8=True,
+        suffix=".onnx",
     ),
-    ".keras": Format(
+    "litert": Format(
+        "LiteRT",
+        _write_litert,
+        _load_file,
+        "litert",
+        ("ai_edge_litert",),
+        has_int8=True,
+        runs_quantised_layers=False,
+        suffix=".tflite",
+    ),
+    "keras": Format(
         "Keras",
         lambda order: order.model.save(order.path),
         lambda path: keras.saving.load_model(path).predict_on_batch,
         needs_stock_layers=True,
+        suffix=".keras",
+        needs_tensorflow=False,
     ),
-    "": Format("TensorFlow", _write_saved_model, _load_saved_model, needs_stock_layers=True),
+    "savedmodel": Format("TensorFlow", _write_saved_model, _load_saved_model, needs_stock_layers=True),
+    "timm": Format(
+        "our reader of timm's folders",
+        lambda order: timm_folder.write(require_ours(order.model), order.path),
+        _load_timm,
+        is_folded=False,
+        needs_tensorflow=False,
+    ),
 }

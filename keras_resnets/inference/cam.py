@@ -17,6 +17,8 @@ def explainer(model: ResNet) -> Callable[[np.ndarray, np.ndarray | None], np.nda
     chain = dequantised(fold(model.chain))
     assert chain.classifier
     kernel, bias = chain.classifier.get_weights()
+    if model.card.classes_of(len(bias)) > len(bias):  # what speaks against the second class speaks for the first
+        kernel, bias = np.hstack([-kernel, kernel]), np.hstack([-bias, bias])
     features = frozen(lambda images: chain.stages(images, training=False)[-1], chain.layers)
 
     def explain(images: np.ndarray, classes: np.ndarray | None) -> np.ndarray:
@@ -30,13 +32,3 @@ def explainer(model: ResNet) -> Callable[[np.ndarray, np.ndarray | None], np.nda
         return heats / np.maximum(heats.max(axis=(1, 2), keepdims=True), 1e-12)
 
     return explain
-
-
-def overlay(image: np.ndarray, heat: np.ndarray) -> Image.Image:
-    """The image, shaded by its heat map, and large enough to look at."""
-    from matplotlib import colormaps
-
-    colours = image[..., :3] if image.shape[2] >= 3 else image[..., :1]
-    picture = Image.fromarray((0.55 * colours + 0.45 * 255 * colormaps["turbo"](heat)[..., :3]).astype(np.uint8))
-    scale = max(1, 224 // min(picture.size))
-    return picture.resize((picture.width * scale, picture.height * scale), Image.Resampling.BICUBIC)

@@ -10,25 +10,30 @@ from keras_resnets._support.files import PathLike, as_path
 from keras_resnets.data.card import Card
 from keras_resnets.errors import UsageError
 from keras_resnets.inference import runtimes
+from keras_resnets.tasks import Task, task_named
 
 
 class Classifier(NamedTuple):
+    name: str
     card: Card
     channels: int
-    classes: int
+    outputs: int
     forward: Callable[[np.ndarray], np.ndarray]  # from a batch of pixels to the model's own outputs
     gives_probabilities: bool  # and not logits or logarithms
     takes_any_size: bool = False
-    model: Any = None  # the Keras model, if there is one
+    explainer: Callable[[], Callable[[np.ndarray, np.ndarray | None], np.ndarray]] | None = None  # of Grad-CAM
 
-    def __call__(self, images: Sequence[np.ndarray]) -> np.ndarray:
-        """The probability of each class."""
-        if not np.isfinite(outputs := self.forward(np.stack(images)).astype(np.float64)).all():
+    def __call__(self, images: Sequence[np.ndarray] | np.ndarray) -> np.ndarray:
+        """The probability of each class, or the value of each target."""
+        if not np.isfinite(outputs := self.forward(np.asarray(images)).astype(np.float64)).all():
             raise UsageError("The model's outputs are NaN or infinite. Its weights are damaged or have diverged.")
-        if self.gives_probabilities:
-            return outputs
-        odds = np.exp(outputs - outputs.max(axis=1, keepdims=True))
-        return odds / odds.sum(axis=1, keepdims=True)
+        if not self.gives_probabilities:
+            return self.task.answers(outputs)
+        return outputs if self.task.classes_of(self.outputs) == self.outputs else np.hstack([1 - outputs, outputs])
+
+    @property
+    def task(self) -> Task:
+        return task_named(self.card.task)
 
     @property
     def batch_size(self) -> int:
@@ -47,9 +52,9 @@ def is_exported(model: Any) -> bool:
 def open_classifier(model: Any, weights: PathLike | None, precision: str, images: int | None = None) -> Classifier:
     """`images` is how many there will be. An exported file runs without TensorFlow or Keras being imported."""
     if is_exported(model):
-        if weights is not None or precision not in ("float32", "auto"):
-            raise UsageError(f"{model} is an export, so its weights and its precision are fixed.")
-        return Classifier(*runtimes.open_export(as_path(model)))
+        if weights is not None:
+            raise UsageError(f"{model} is an export, which brings its own weights.")
+        return Classifier(as_path(model).name, *runtimes.open_export(as_path(model), precision))
     from keras_resnets.inference.forward import classifier_of
     from keras_resnets.zoo.loading import load_trained
 

@@ -1,66 +1,28 @@
 """`evaluate`: how well a model does on labelled images."""
 
-import warnings
+import os
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from keras_resnets._support import figures
+from keras_resnets._support import figures, files
 from keras_resnets._support.files import PathLike, as_path
-from keras_resnets.data import Split, holdout, load_data
+from keras_resnets.data import Data, Split, holdout
 from keras_resnets.data.decoding import batched, centre_reader, each, whole_reader
-from keras_resnets.data.images import Source
+from keras_resnets.data.images import Source, name_of
+from keras_resnets.data.sources import Columns, load_for
 from keras_resnets.data.transform import Transform
 from keras_resnets.errors import UsageError, check_choice
 from keras_resnets.inference.classifier import Classifier, open_classifier
 from keras_resnets.inference.labels import for_model, output_names
+from keras_resnets.inference.report import PAGE, write_report
+from keras_resnets.tasks.task import Evaluation
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-MATRIX_IN_JSON_UP_TO = 200  # classes
-
-
-@dataclass(frozen=True)
-class Evaluation:
-    """What `evaluate` returns.
-
-    Attributes:
-        accuracy: The share of the images whose most likely class is right.
-        top5_accuracy: The share whose class is among the five most likely.
-        loss: The mean cross-entropy.
-        images: How many were scored.
-        per_class: The `images`, `precision`, `recall` and `f1` of each class that has images.
-        classes: The classes that occur or were predicted.
-        confusion_cells: A row of (true class, predicted class, images) for each pair that occurs. The classes
-            are places in `classes`.
-    """
-
-    accuracy: float
-    top5_accuracy: float
-    loss: float
-    images: int
-    per_class: dict[str, dict[str, float]] = field(repr=False)
-    classes: list[str] = field(repr=False)
-    confusion_cells: np.ndarray = field(repr=False)
-
-    @cached_property
-    def confusion(self) -> np.ndarray:
-        """The same as a matrix, with the truth in rows. In JSON it is null past 200 classes."""
-        matrix = np.zeros((len(self.classes),) * 2, np.int64)
-        matrix[tuple(self.confusion_cells[:, :2].T)] = self.confusion_cells[:, 2]
-        return matrix
-
-    def to_json(self) -> dict[str, Any]:
-        matrix = self.confusion.tolist() if len(self.classes) <= MATRIX_IN_JSON_UP_TO else None
-        return vars(self) | {"confusion_cells": self.confusion_cells.tolist(), "confusion": matrix}
-
-    def plot(self) -> "Figure":
-        """The confusion matrix as a picture."""
-        return figures.confusion(self.confusion_cells, self.classes)
+TABLE = files.table(
+    "scored images", r'file,(label,predicted,correct,"?probability.*|"?label_.*,"?predicted_.*,"?error_.*)'
+)
 
 
 def _ten_crop(image: np.ndarray, transform: Transform) -> Iterator[np.ndarray]:
@@ -89,9 +51,14 @@ def evaluate(
     *,
     weights: PathLike | None = None,
     split: str | None = None,
+    label: Columns | None = None,
+    task: str | None = None,
+    separator: str | None = None,
     views: str = "center",
     precision: str = "float32",
     confusion: PathLike | None = None,
+    csv: PathLike | None = None,
+    report: PathLike | None = None,
     force: bool = False,
 ) -> Evaluation:
     """Score a model on labelled images that it was not trained on. Labels are matched with its classes by name.
@@ -102,38 +69,58 @@ def evaluate(
         weights: Weights for a model given by name.
         split: By default the test split, or else the validation split, or else all the images. It can be one that
             the model's own run drew. Only `"train"` is scored whole, learned or not.
+        label: As for `load_data`, as are `task` and `separator`. A model remembers those of its own run.
         views: `"center"` is the model's own transform, and `"test_size"` the larger one of published weights.
             `"ten_crop"` and `"multi_scale"` are the paper's.
         precision: `"float32"`, or as for `train`.
         confusion: A `.png`, `.svg` or `.pdf` file to draw the confusion matrix into.
-        force: Replace that file although it is not an earlier confusion matrix.
+        csv: A file to write each image's label and answer to.
+        report: An `.html` file for the scores with their intervals, the figures, and the worst mistakes.
+        force: Replace those files although they are not earlier results.
     """
     check_choice("views", views, ("center", "test_size", *VIEWS))
-    data = load_data(data)
     if confusion:
         check_choice("picture format", as_path(confusion).suffix.lower(), figures.SUFFIXES)
-        inputs = (image for part in data.splits.values() for image in part.images)
-        confusion = figures.CONFUSION.claim(confusion, force, inputs)
     classifier = open_classifier(model, weights, precision)
+    given, data = data, load_for(classifier.card, data, label=label, task=task, separator=separator)
+    classifier = _for_task(classifier, data)
+    picture, table, page = (
+        kind.claim(path, force, _inputs(given, data)) if path else None
+        for kind, path in ((figures.CONFUSION, confusion), (TABLE, csv), (PAGE, report))
+    )
     unseen = holdout.for_scoring(data, classifier.card.memory, split)
-    result = score(classifier, for_model(classifier.card, classifier.classes, data, unseen), views)
-    if confusion:
-        figures.save(result.plot(), as_path(confusion), figures.CONFUSION)
+    result = score(classifier, for_model(classifier.card, classifier.outputs, data, unseen), views)
+    if picture:
+        figures.save(result.plot(), picture, figures.CONFUSION)
+    if table:
+        files.write_table(table, [{"file": name_of(unseen.images, i)} | row for i, row in enumerate(result.rows())])
+    if page:
+        write_report(page, result, classifier, unseen.images, data=data.name, is_training_split=split == "train")
     return result
 
 
+def _for_task(classifier: Classifier, data: Data) -> Classifier:
+    """Only a model that we trained knows its task. Any other is taken to do what the data asks."""
+    if classifier.card.memory and classifier.card.task != data.task.name:
+        raise UsageError(f"The model was trained for {classifier.card.task}, and not for {data.task.name}.")
+    return classifier._replace(card=replace(classifier.card, task=data.task.name))
+
+
+def _inputs(given: Any, data: Data) -> Iterator[Any]:
+    sources = given.values() if isinstance(given, dict) else given if isinstance(given, tuple | list) else [given]
+    yield from (as_path(source) for source in sources if isinstance(source, str | os.PathLike))
+    yield from (image for split in data.splits.values() for image in split.images)
+
+
 def score(classifier: Classifier, split: Split, views: str) -> Evaluation:
-    """Score all of a split whose labels are the numbers of the model's outputs."""
-    guesses, truths, done = [], [], 0
-    for probabilities in _probabilities(classifier, split.images, views):
-        labels, done = split.labels[done : done + len(probabilities)], done + len(probabilities)
-        guesses.append(np.argsort(-probabilities, axis=1, kind="stable")[:, :5].copy())
-        truths.append(probabilities[np.arange(len(labels)), labels])
-    names = output_names(classifier.card, classifier.classes)
-    return _summary(split.labels, np.concatenate(guesses), np.concatenate(truths), names)
+    """Score all of a split whose classes are numbered as the model's are."""
+    kind, kept, done = classifier.task.evaluation, [], 0
+    for answers in _answers(classifier, split.images, views):
+        kept.append(kind.keep(answers, split.labels[done : (done := done + len(answers))]))
+    return kind(split.labels, np.concatenate(kept), output_names(classifier.card, classifier.outputs))
 
 
-def _probabilities(classifier: Classifier, sources: Sequence[Source], views: str) -> Iterator[np.ndarray]:
+def _answers(classifier: Classifier, sources: Sequence[Source], views: str) -> Iterator[np.ndarray]:
     transform = classifier.card.test_transform if views == "test_size" else classifier.card.transform
     if transform is None:
         raise UsageError("test_size needs weights whose publisher states one.")
@@ -147,25 +134,3 @@ def _probabilities(classifier: Classifier, sources: Sequence[Source], views: str
     for image in each(whole_reader(transform, classifier.channels, zoom), sources, "Predicting"):
         seen = [classifier([*view, *view[:, :, ::-1]]) for view in cut(image, transform)]
         yield np.concatenate(seen).mean(axis=0, keepdims=True)
-
-
-def _summary(labels: np.ndarray, guesses: np.ndarray, truths: np.ndarray, names: list[str]) -> Evaluation:
-    from sklearn.metrics import precision_recall_fscore_support
-
-    occurring, places = np.unique([labels, guesses[:, 0]], return_inverse=True)
-    pairs, counts = np.unique(places.reshape(2, -1).T, axis=0, return_counts=True)
-    with warnings.catch_warnings(action="ignore"):  # that so many classes may be a regression
-        scores = precision_recall_fscore_support(labels, guesses[:, 0], labels=occurring, zero_division=0)
-    return Evaluation(
-        accuracy=float(np.mean(guesses[:, 0] == labels)),
-        top5_accuracy=float(np.mean((guesses == labels[:, None]).any(axis=1))),
-        loss=float(-np.log(np.maximum(truths, 1e-45)).mean()),
-        images=len(labels),
-        per_class={
-            names[label]: {"images": int(count), "precision": float(p), "recall": float(r), "f1": float(f1)}
-            for label, p, r, f1, count in zip(occurring, *scores, strict=True)
-            if count
-        },
-        classes=[names[label] for label in occurring],
-        confusion_cells=np.column_stack([pairs, counts]),
-    )

@@ -13,6 +13,7 @@ from keras_resnets._backend.tensors import Tensor
 from keras_resnets._backend.tracing import Snapshot, compiled
 from keras_resnets.inference.classifier import Classifier, batch_size_for
 from keras_resnets.nets.folding import fold
+from keras_resnets.nets.layers import overriding
 from keras_resnets.nets.model import ResNet
 from keras_resnets.nets.net import Net, net_of
 
@@ -47,9 +48,38 @@ def classifier_of(net: Net, precision: str, compiles: bool = True) -> Classifier
         with net.in_float32():
             return ops.convert_to_numpy((net.chain or net.model)(ops.array(images, "float32"), training=False))
 
+    def explainer() -> Any:
+        from keras_resnets.inference import cam
+
+        return cam.explainer(net.model)
+
     sizes, any_size = (net.input_shape[2], net.classes), bool(net.chain) or net.input_shape[:2] == (None, None)
     forward = _kept(net, precision) if compiles else as_it_is
-    return Classifier(net.card, *sizes, forward, net.gives_probabilities, any_size, net.model)
+    return Classifier(
+        net.name, net.card, *sizes, forward, net.gives_probabilities, any_size, explainer if net.chain else None
+    )
+
+
+def embedder(net: Net, precision: str) -> Forward:
+    """From pixels to what the last layer with weights is given, if it is dense, and otherwise to the output."""
+    hardware.keep_freed_memory()
+    copy = net_of(net.folded(hardware.choose_policy(precision)))
+    head = copy.last_weighted if isinstance(copy.last_weighted, keras.layers.Dense) else None
+
+    def features(images: Tensor) -> Tensor:
+        seen: list[Tensor] = []
+        call = head and head.call
+
+        def watched(x: Tensor, **options: Any) -> Tensor:
+            seen.append(x)
+            return call and call(x)
+
+        with overriding([head] if head else [], call=watched):
+            output = copy.model(images, training=False)
+        x = ops.cast(seen[-1] if seen else output, "float32")
+        return ops.mean(x, axis=(1, 2)) if len(x.shape) == 4 else x
+
+    return _on_arrays(frozen(features, [copy.model]))
 
 
 def _kept(net: Net, precision: str) -> Forward:
@@ -79,6 +109,10 @@ def _fast(net: Net, precision: str, logits: bool) -> Forward:
         copy = net_of(net.folded(policy))
         copy.gives_probabilities = net.gives_probabilities
         forward = frozen(lambda images: (copy.logits if logits else copy.model)(images, training=False), [copy.model])
+    return _on_arrays(forward)
+
+
+def _on_arrays(forward: Callable[[Tensor], Tensor]) -> Forward:
     return lambda images: ops.convert_to_numpy(forward(ops.convert_to_tensor(images, "float32")))
 
 
@@ -93,8 +127,9 @@ def frozen(function: Callable[[Tensor], Tensor], layers: Iterable[keras.Layer]) 
     if keras.backend.backend() != "tensorflow":
         return compiled(call)
     from keras_resnets._backend import one_dnn
+    from keras_resnets._backend.swapping import swapping
 
-    return compiled(one_dnn.swapping(one_dnn.for_inference)(call))
+    return compiled(swapping(one_dnn.for_inference)(call))
 
 
 def batches(model: ResNet, images: np.ndarray) -> Iterator[Tensor]:

@@ -4,30 +4,46 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Protocol
 
 import numpy as np
 
 from keras_resnets.data.card import Card
 from keras_resnets.data.splits import Data, Split
 from keras_resnets.errors import UsageError, some
+from keras_resnets.tasks import Task
 from keras_resnets.weights.imagenet import imagenet_classes
 
 
+class Classes(Protocol):
+    """What is known of some data's labels without its images."""
+
+    @property
+    def task(self) -> Task: ...
+    @property
+    def classes(self) -> tuple[str, ...]: ...
+    @property
+    def named(self) -> bool: ...
+
+
 def output_names(card: Card, outputs: int) -> list[str]:
-    return list(card.class_names or _numbers(outputs))
+    return list(card.class_names or _numbers(card.classes_of(outputs)))
 
 
 def for_model(card: Card, outputs: int, data: Data, split: Split) -> Split:
-    """The split, with each label replaced by the number of a model's output for that class."""
-    present, names = np.unique(split.labels), card.class_names
-    readings = _readings(card, outputs, by_number=not (names and all(map(_is_number, names))))
-    if not names and len(data.classes) == outputs:
+    """The split, with its classes numbered as a model's are."""
+    present, names, count = split.present, card.class_names, card.classes_of(outputs)
+    readings = _readings(card, count, by_number=not (names and all(map(_is_number, names))))
+    is_only_target = data.task.is_scaled and count == 1
+    if (not names or is_only_target) and len(data.classes) == count:
         readings.append(sorted(data.classes, key=float) if all(map(_is_number, data.classes)) else data.classes)
+    if data.task.is_scaled and len(data.classes) != count:
+        raise UsageError(f"The model predicts {some(output_names(card, outputs))}, and not {some(data.classes)}.")
     if (numbers := _match(data.classes, present, readings)) is not None:
-        return replace(split, labels=numbers[split.labels])
+        return split.relabelled(numbers, count)
     if not names and data.named:
         raise UsageError(
-            f"The model has {outputs} outputs without names, so {data.name} needs as many classes, to be matched in "
+            f"The model has {outputs} outputs without names, so {data.name} needs {count} classes, to be matched in "
             f"order, and it has {len(data.classes)}. Set model.class_names."
         )
     known = set(map(_meaning, own := output_names(card, outputs)))
@@ -35,22 +51,30 @@ def for_model(card: Card, outputs: int, data: Data, split: Split) -> Split:
     raise UsageError(f"The model does not know the classes {some(unknown)}. It has: {some(own)}.")
 
 
-def order_for(card: Card, outputs: int, classes: Sequence[str], named: bool) -> list[int] | None:
-    """The output of each class, if a model has just these, so that its head can train on."""
-    if outputs != len(classes):
+def order_for(card: Card, outputs: int, data: Classes) -> list[int] | None:
+    """The model's number for each class, if it has just these, so that its head can train on."""
+    if (count := data.task.classes_of(outputs)) != len(data.classes) or (card.memory and card.task != data.task.name):
         return None
     # Bare numbers are the outputs, unless their names came with published weights and so with other images.
-    readings = _readings(card, outputs, by_number=not card.class_names or (not named and "class_names" in card.given))
-    numbers = _match(classes, np.arange(outputs), readings)
-    return None if numbers is None or len(set(numbers)) < outputs else numbers.tolist()
+    by_number = not card.class_names or (not data.named and "class_names" in card.given)
+    numbers = _match(data.classes, np.arange(count), _readings(card, count, by_number))
+    return None if numbers is None or len(set(numbers)) < count else numbers.tolist()
 
 
 def in_order_of(card: Card, outputs: int, data: Data) -> Data:
     """The data with a model's own classes, if the two have the same ones."""
-    if not (order := order_for(card, outputs, data.classes, data.named)):
+    if not (order := order_for(card, outputs, data)):
         return data
-    splits = {name: replace(split, labels=np.take(order, split.labels)) for name, split in data.splits.items()}
+    splits = {name: split.relabelled(np.array(order), len(order)) for name, split in data.splits.items()}
     return replace(data, splits=splits, classes=card.class_names or tuple(data.classes[i] for i in np.argsort(order)))
+
+
+def shared(card: Card, data: Classes) -> dict[int, int]:
+    """For each of the data's classes that a model was trained on here, the model's number."""
+    is_own = data.named and card.task == data.task.name and "class_names" in card.given
+    known = {key(name): n for key in (_meaning, _spelling) for n, name in enumerate(card.class_names or ()) if is_own}
+    found = (known.get(_spelling(name), known.get(_meaning(name))) for name in data.classes)
+    return {label: number for label, number in enumerate(found) if number is not None}
 
 
 def _readings(card: Card, outputs: int, by_number: bool) -> list[Sequence[str]]:

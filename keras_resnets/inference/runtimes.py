@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from keras_resnets._backend.startup import hiding
 from keras_resnets._support.files import json_object
 from keras_resnets.data.card import Card
-from keras_resnets.errors import UsageError
+from keras_resnets.errors import UsageError, check_choice
 
 _CARD_KEYS = ("input", "outputs", "resize_rule", *(field.name for field in fields(Card)))
 
@@ -29,10 +30,30 @@ def _open_onnx(path: Path) -> Opened:
     options = onnxruntime.SessionOptions()
     options.add_session_config_entry("session.force_spinning_stop", "1")  # between batches, the cores decode
     session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
-    metadata = session.get_modelmeta().custom_metadata_map
-    card = {key: json.loads(text) for key, text in metadata.items() if key in _CARD_KEYS}
+    card = _card(session.get_modelmeta().custom_metadata_map)
     (images,) = session.get_inputs()
     return Opened(lambda batch: session.run(None, {"images": np.asarray(batch, "float32")})[0], images.shape[-1], card)
+
+
+def _open_in_openvino(path: Path) -> Opened:
+    """In the fastest precision that the CPU has."""
+    with hiding("openvino.tools.ovc"):  # its converter, which reports each import to its maker
+        import openvino
+
+    core = openvino.Core()
+    model = core.read_model(path)
+    stated = {
+        key: model.get_rt_info(["framework", key]).astype(str)
+        for key in _CARD_KEYS
+        if model.has_rt_info(["framework", key])
+    }
+    compiled = core.compile_model(model, "CPU")
+    channels = model.input().partial_shape[3].get_length()
+    return Opened(lambda batch: compiled(np.asarray(batch, "float32"))[0], channels, _card(stated))
+
+
+def _card(metadata: dict[str, str]) -> dict[str, Any]:
+    return {key: json.loads(text) for key, text in metadata.items() if key in _CARD_KEYS}
 
 
 def _open_litert(path: Path) -> Opened:
@@ -53,6 +74,7 @@ RUNTIMES = {
     ".onnx": Runtime(_open_onnx, "onnxruntime", "onnx"),
     ".tflite": Runtime(_open_litert, "ai_edge_litert", "litert"),
 }
+FASTER = {".onnx": Runtime(_open_in_openvino, "openvino", "openvino")}  # for the precision "auto", if it is installed
 
 
 def require_extra(purpose: str, extra: str | None, modules: tuple[str, ...]) -> None:
@@ -66,9 +88,12 @@ def card_path(export: Path) -> Path:
     return export.parent / f"{export.name}.json"
 
 
-def open_export(path: Path) -> tuple[Card, int, int, Callable[[np.ndarray], np.ndarray], bool]:
-    """The fields of a `Classifier`."""
-    runtime = RUNTIMES[path.suffix.lower()]
+def open_export(path: Path, precision: str) -> tuple[Card, int, int, Callable[[np.ndarray], np.ndarray], bool]:
+    """The fields of a `Classifier`, after its name."""
+    check_choice("precision for an export", precision, ("float32", "auto"))
+    runtime, faster = RUNTIMES[path.suffix.lower()], FASTER.get(path.suffix.lower())
+    if precision == "auto" and faster and importlib.util.find_spec(faster.module):
+        runtime = faster
     require_extra(f"Running {path}", runtime.extra, (runtime.module,))
     if not path.is_file():
         raise UsageError(f"{path} does not exist.")

@@ -6,7 +6,7 @@ from numbers import Real
 from typing import Any
 
 from keras_resnets._support.values import make_plain, plain
-from keras_resnets.data.arrays import MAX_CLASSES
+from keras_resnets.data.labelling import MAX_CLASSES
 from keras_resnets.data.pixels import has_channels_first
 from keras_resnets.errors import UsageError, check_choice, check_count
 from keras_resnets.nets import branches, names

@@ -98,7 +98,7 @@ class Net:
         ends = ends or [
             i + 1 for i, layer in enumerate(self.layers) if isinstance(layer, NORM_LAYERS) and has_trained(layer)
         ]
-        ends = ends or [self.layers.index(self._last_weighted)]
+        ends = ends or [self.layers.index(self.last_weighted)]
         stages = np.maximum.accumulate([int((match and match[1]) or 0) for match in matches]).tolist()
         return dict(zip(self.layers[: ends[-1]], stages, strict=False))
 
@@ -107,6 +107,11 @@ class Net:
         """The layers that can follow a dtype policy. A head, and any layer of the user's own, keeps the one it has."""
         ours = (layer for layer in self.backbone if _OUR_LAYER.search(layer.name) and not layer.quantization_mode)
         return [layer for layer in ours if not isinstance(layer, keras.Model)]
+
+    @cached_property
+    def leaves(self) -> set[keras.Layer]:
+        """The layers that have weights, and no layers of their own."""
+        return {layer for layer in self.layers if layer.weights and not _has_parts(layer)}
 
     @property
     def norms(self) -> list[keras.Layer]:
@@ -128,8 +133,8 @@ class Net:
         if holder := getattr(self.model, CARD, None):
             card = holder.card
         elif inner:
-            is_whole = self._last_weighted.name.endswith("classifier") and self._last_weighted not in self.backbone
-            card = inner[0] if is_whole else replace(inner[0], class_names=None)
+            is_whole = self.last_weighted.name.endswith("classifier") and self.last_weighted not in self.backbone
+            card = inner[0] if is_whole else inner[0].headless()
         else:
             card = Card(Transform((224, 224)))
         if (names := getattr(self.model, "class_names", None)) is not None:
@@ -153,25 +158,36 @@ class Net:
         return {layer: layer.card for layer in self.layers if isinstance(layer, Conv2D) and layer.card}
 
     @property
-    def _last_weighted(self) -> keras.Layer:
-        weighted = [layer for layer in self.layers if layer.weights and not _has_parts(layer)]
-        return weighted[-1] if weighted else self.model
+    def last_weighted(self) -> keras.Layer:
+        return next((layer for layer in reversed(self.layers) if layer in self.leaves), self.model)
+
+    @cached_property
+    def _last_operations(self) -> list[Any]:
+        """The last two of the innermost graph that the output comes from."""
+        last = [self.model]
+        while operations := getattr(last[-1], "operations", None) or (
+            isinstance(last[-1], keras.Sequential) and last[-1].layers
+        ):
+            last = list(operations[-2:])
+        return last
 
     @cached_property
     def _last(self) -> keras.Layer | None:
         """The layer whose own activation gives the output, if the graph shows one."""
-        layer = self.model
-        while operations := getattr(layer, "operations", None) or (
-            isinstance(layer, keras.Sequential) and layer.layers
-        ):
-            layer = operations[-1]
-        return layer if callable(getattr(layer, "activation", None)) else None
+        return layer if callable(getattr(layer := self._last_operations[-1], "activation", None)) else None
+
+    @property
+    def _ends_in_sigmoid(self) -> bool:
+        """As an operation of `keras.ops`, which cannot be taken off."""
+        return type(self._last_operations[-1]).__name__ == "Sigmoid"
 
     @cached_property
     def gives_probabilities(self) -> bool:
         """Whether its outputs are probabilities as they are, and not logits or logarithms."""
         if self._last and self._last.activation is not keras.activations.linear:
             return self._last.activation is not keras.activations.log_softmax
+        if self._ends_in_sigmoid:
+            return True
         size = (2, *self.card.transform.size, self.input_shape[2])
         images = np.random.default_rng(0).uniform(0, 255, size).astype("float32")
         found = ops.convert_to_numpy(self.model(images, training=False))
@@ -182,7 +198,25 @@ class Net:
         removable = self._last and self._last.activation in (*_NORMALISING, keras.activations.sigmoid)
         with overriding([self._last] if removable else [], activation=keras.activations.linear):
             output = ops.cast(self.model(images, training=training), "float32")
-        return ops.log(output + 1e-30) if self.gives_probabilities and not removable else output
+        if removable or not self.gives_probabilities:
+            return output
+        return ops.log(output + 1e-30) - (ops.log(1 - output + 1e-7) if self._ends_in_sigmoid else 0)
+
+    @property
+    def activation(self) -> str | None:
+        """The name of the last activation, as far as it can be told."""
+        if self._last and self._last.activation is not keras.activations.linear:
+            return getattr(self._last.activation, "__name__", None)
+        return "sigmoid" if self._ends_in_sigmoid else "softmax" if self.gives_probabilities else None
+
+    @property
+    def head(self) -> keras.layers.Dense | None:
+        """The dense layer that gives the logits, if scaling its kernel and bias scales them."""
+        head, last = self.last_weighted, self._last_operations
+        if not isinstance(head, keras.layers.Dense) or head.lora_enabled or head.quantization_mode or not head.use_bias:
+            return None
+        is_followed = last[:-1] == [head] and isinstance(last[-1], keras.layers.Activation | keras.layers.Softmax)
+        return head if last[-1:] == [head] or (is_followed and head.activation is keras.activations.linear) else None
 
     def folded(self, policy: str = "float32", stock: bool = False) -> keras.Model:
         """A model for inference only, in which our nets have their BN folded. `stock` leaves none of our classes."""
@@ -224,7 +258,7 @@ class ChainNet(Net):
         super().__init__(model)
         self.chain = model.chain
         self.input_shape, self.output_shape = model.architecture.input_shape, model.output_shape[1:]
-        self.layers, self._last = self.chain.layers, self.chain.classifier
+        self.layers, self._last_operations = self.chain.layers, self.chain.layers[-1:]
 
     @property
     def name(self) -> str:

@@ -83,7 +83,7 @@ class ResNetHyperModel(keras_tuner.HyperModel):
         values = self.choices[name]
         if {type(value) for value in values} in ({str}, {int}, {float}):
             return hp.Choice(name, values)
-        by_label = {label(value): value for value in values}
+        by_label = {label_of(value): value for value in values}
         return by_label[hp.Choice(name, list(by_label))]
 
     def keywords(self, values: Mapping[str, Any]) -> dict[str, Any]:
@@ -104,9 +104,9 @@ class ResNetHyperModel(keras_tuner.HyperModel):
         return model
 
 
-def label(value: Any) -> str:
+def label_of(value: Any) -> str:
     if isinstance(value, tuple):
-        return "_".join(map(label, value))
+        return "_".join(map(label_of, value))
     return f"{value:g}" if isinstance(value, float) else str(value)
 
 

@@ -23,14 +23,16 @@ from keras_resnets._support.records import MODEL, RUN, SEARCH
 from keras_resnets._support.values import plain
 from keras_resnets.data import Data, holdout, load_data, version1
 from keras_resnets.data.memory import Memory
+from keras_resnets.data.sources import Columns
 from keras_resnets.errors import DivergedError, UsageError, check_choice, check_count
 from keras_resnets.nets.architecture import Architecture, all_settings, expand, keyword_names
 from keras_resnets.nets.model import ResNet
 from keras_resnets.recipes import Outline, Recipe
 from keras_resnets.search.results import SearchResult
-from keras_resnets.search.space import ResNetHyperModel, label, named_options
+from keras_resnets.search.space import ResNetHyperModel, label_of, named_options
+from keras_resnets.tasks.task import Metric
 from keras_resnets.training import job, plan
-from keras_resnets.training.trainer import train_in_format
+from keras_resnets.training.trainer import train
 from keras_resnets.zoo.loading import load_model
 
 ORACLES = {
@@ -44,6 +46,10 @@ def search(
     data: Any,
     model: str | Mapping[str, Any] | ResNet | None = None,
     *,
+    label: Columns | None = None,
+    task: str | None = None,
+    group: Any = None,
+    separator: str | None = None,
     space: str | Sequence[str] = "both",
     depths: Sequence[int] | None = None,
     learning_rates: Sequence[float] | None = None,
@@ -54,6 +60,7 @@ def search(
     recipe: Recipe | str | None = None,
     epochs: int | None = None,
     batch_size: int | None = None,
+    changes: Mapping[str, Any] | None = None,
     image_size: plan.ImageSize | None = None,
     precision: str = "auto",
     out: files.PathLike | None = None,
@@ -78,7 +85,8 @@ def search(
     check_count("max_trials", 1 if max_trials is None else max_trials)
     if os.environ.get("TF_CONFIG"):
         raise UsageError("A search uses the devices of one machine. Unset TF_CONFIG.")
-    whole = load_data(data)
+    whole = load_data(data, label=label, task=task, group=group, separator=separator)
+    metric, changes = whole.task.metric, plan.changes_of(changes, epochs=epochs, batch_size=batch_size)
     data = whole.only("train", "val")
     options = None if model is None else named_options(model)
     name = _expand(plan.Profile.of(data, image_size).keywords(options)).name
@@ -91,13 +99,13 @@ def search(
     data = splits.only("train", "val")
     base = plan.Profile.of(data, image_size).keywords(options)
     hypermodel = ResNetHyperModel(base, space, depths=depths, learning_rates=learning_rates, choices=choices)
-    net, asked = _expand(base), job.request(recipe, epochs=epochs, batch_size=batch_size)
+    net, asked = _expand(base), job.request(recipe, changes)
     # All variants get one recipe. That of a v2 net has the warm-up which Identity Mappings gives them all.
     v2 = Outline(net.input_shape, net.stem)
     recipe = job.own_recipe(
         stored,
         asked,
-        plan.choose_recipe(recipe, v2, False, len(data.split("train")), epochs=epochs, batch_size=batch_size),
+        plan.choose_recipe(recipe, v2, False, len(data.split("train")), **changes),
     )
     settings = {
         "data": version1.fingerprint(data) if version == 1 else data.fingerprint(),
@@ -109,10 +117,10 @@ def search(
         "recipe": recipe,
         "precision": precision,
     }
-    result = SearchResult(folder, [])
+    result = SearchResult(folder, [], metric)
 
     def try_variant(values: dict[str, Any]) -> float:
-        variant = " ".join(v if k in ("placement", "shortcut") else f"{k}={label(v)}" for k, v in values.items())
+        variant = " ".join(v if k in ("placement", "shortcut") else f"{k}={label_of(v)}" for k, v in values.items())
         rate = values.get("learning_rate", recipe.learning_rate)
         for seed in range(seeds if all(trial["variant"] != variant for trial in result.trials) else 0):
             path = folder / "trials" / f"{variant.replace(' ', '-')}-seed{seed}"
@@ -120,13 +128,11 @@ def search(
                 note(f"Trial {len(result.trials) + 1}: {variant}, seed {seed}")
                 options = {"precision": precision, "seed": seed, "out": path, "strategy": strategy}
                 with suppress(DivergedError):
-                    train_in_format(
-                        version, data, hypermodel.keywords(values), recipe=recipe.replace(learning_rate=rate), **options
-                    )
+                    train(data, hypermodel.keywords(values), recipe=recipe.replace(learning_rate=rate), **options)
                 keras.backend.clear_session()
-            result.trials.append({"trial": len(result.trials) + 1, "variant": variant} | _row(path))
+            result.trials.append({"trial": len(result.trials) + 1, "variant": variant} | _row(path, metric))
             files.write_csv(folder / "trials.csv", result.trials)
-        return median(trial["val_accuracy"] or 0.0 for trial in result.trials if trial["variant"] == variant)
+        return median(result.merit(trial) for trial in result.trials if trial["variant"] == variant)
 
     with SEARCH.claim(folder) as stored:
         if stored:
@@ -147,14 +153,12 @@ def _consult(
 ) -> None:
     """What a tuner's own loop does, except that it would take a user's mistake for a failed trial."""
     hypermodel.sample(space := keras_tuner.HyperParameters())
-    oracle = ORACLES[tuner](
-        keras_tuner.Objective("val_accuracy", "max"), max_trials=most, hyperparameters=space, seed=1
-    )
+    oracle = ORACLES[tuner](keras_tuner.Objective("merit", "max"), max_trials=most, hyperparameters=space, seed=1)
     with tempfile.TemporaryDirectory() as scratch:
         oracle._set_project_dir(scratch, "oracle")
         oracle.verbose = 0
         while (trial := oracle.create_trial("tuner0")).status == "RUNNING":
-            oracle.update_trial(trial.trial_id, {"val_accuracy": score(hypermodel.sample(trial.hyperparameters))})
+            oracle.update_trial(trial.trial_id, {"merit": score(hypermodel.sample(trial.hyperparameters))})
             trial.status = "COMPLETED"
             oracle.end_trial(trial)
 
@@ -164,7 +168,7 @@ def _is_over(path: Path) -> bool:
     return status == "diverged" or (status == "finished" and zipfile.is_zipfile(path / MODEL))
 
 
-def _row(path: Path) -> dict[str, Any]:
+def _row(path: Path, metric: Metric) -> dict[str, Any]:
     record = RUN.read(path)
     settings, results = record["settings"], record["results"]
     return {
@@ -173,8 +177,8 @@ def _row(path: Path) -> dict[str, Any]:
         "learning_rate": settings["recipe"]["learning_rate"],
         "seed": settings["seed"],
         "status": record["status"],
-        **{f"val_{name}": results.get("val", {}).get(name) for name in ("accuracy", "loss")},
-        **{f"train_{name}": record["last_epoch"].get(name) for name in ("accuracy", "loss")},
+        **{f"val_{name}": results.get("val", {}).get(name) for name in (metric.name, "loss")},
+        **{f"train_{name}": record["last_epoch"].get(name) for name in (metric.name, "loss")},
         "folder": f"trials/{path.name}",
     }
 
@@ -187,7 +191,7 @@ def _conclude(result: SearchResult, data: Data) -> None:
     finished = [trial for trial in result.trials if trial["status"] == "finished"]
     if not finished:
         return note("Every trial diverged, so there is no best model. Try a lower learning rate.")
-    best = min(finished, key=lambda trial: (ranks[trial["variant"]], -trial["val_accuracy"]))
+    best = min(finished, key=lambda trial: (ranks[trial["variant"]], -result.merit(trial)))
     model = load_model(result.folder / best["folder"])
     memory = Memory().after(**data.parts(), ranked=data.split("val").digests)
     model.adopt(replace(model.card, memory=memory))

@@ -17,3 +17,8 @@ def shift_and_flip(images: Tensor, shifts: Tensor, flips: Tensor, fill: Tensor) 
     pixels = ops.concatenate([ops.reshape(images, (-1, channels)), ops.reshape(fill, (1, channels))])
     places = ops.where(inside, row_starts[:, :, None] + columns[:, None, :], count * height * width)
     return ops.take(pixels, places, axis=0)
+
+
+def shrink(images: Tensor, share: float) -> Tensor:
+    size = tuple(max(round(side * share), 1) for side in images.shape[1:3])
+    return ops.image.resize(images, size, "bilinear")

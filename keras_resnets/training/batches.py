@@ -14,6 +14,7 @@ import numpy as np
 from keras_resnets.data.decoding import THREADS, Decoded, ahead
 from keras_resnets.data.transform import Transform
 from keras_resnets.recipes import Recipe
+from keras_resnets.training.distort import Distortions
 from keras_resnets.training.step import Arrays
 
 
@@ -62,11 +63,11 @@ class TrainingBatches:
         sharding: Sharding,
         seed: int,
     ) -> None:
-        self.images, self.labels = images, labels.astype(np.int32)
+        self.images, self.labels = images, labels
         self.recipe, self.transform, self.sharding, self.seed = recipe, transform, sharding, seed
         self.colours = Colours.of(images)
         self.per_epoch = math.ceil(len(labels) / sharding.batch_size)
-        weights = np.bincount(labels)[labels] ** -float(recipe.balance)
+        weights = np.bincount(labels)[labels] ** -float(recipe.balance) if labels.ndim == 1 else np.ones(len(labels))
         self._shares = (weights / weights.mean() / sharding.batch_size).astype(np.float32)
         values, axes = np.linalg.eigh(self.colours.covariance)
         self._tints = 255 * recipe.colour_noise * (axes * values).T
@@ -82,22 +83,38 @@ class TrainingBatches:
         random = np.random.default_rng([self.seed, 1, step])
         crops = random.random((size, 3))
         per_image = {
-            "labels": self.labels[numbers],
-            "shares": self._shares[numbers],
             "shifts": random.integers(-recipe.shift, recipe.shift, (size, 2), np.int32, endpoint=True),
             "flips": (random.random(size) < 0.5) & recipe.flip,
             "tints": (random.normal(size=(size, len(self._tints))) @ self._tints).astype(np.float32),
         }
+        if recipe.flip and recipe.alternate_flips:
+            per_image["flips"] = (_order(self.seed, 0, len(self.labels))[numbers] + epoch) % 2 == 1
         shared = {
             "seed": random.integers(2**30, dtype=np.int32),
             "fill": (255 * self.colours.mean).astype(np.float32),
         }
+        distortions = Distortions(recipe, self.seed, step, size, shared["fill"])
         return [
             {name: values[rows] for name, values in per_image.items()}
-            | {"images": np.stack(list(map(self._crop, numbers[rows], crops[rows])))}
+            | self._labelled_images(numbers, crops, distortions, range(size)[rows])
             | shared
             for rows in self.sharding.rows()
         ]
+
+    def _labelled_images(self, numbers: np.ndarray, crops: np.ndarray, distort: Distortions, places: range) -> Arrays:
+        partners = [distort.partner(place) for place in places]
+        pixels = {
+            place: distort.turned(self._crop(numbers[place], crops[place]), place) for place in {*places, *partners}
+        }
+        mixtures = [distort.mixed(pixels[own], pixels[other], own) for own, other in zip(places, partners, strict=True)]
+        own, others, mixed_in = numbers[places], numbers[partners], np.array([m[1] for m in mixtures], np.float32)
+        return {
+            "images": np.stack([image for image, _ in mixtures]),
+            "labels": self.labels[own],
+            "shares": self._shares[own] * (1 - mixed_in),
+            "partner_labels": self.labels[others],
+            "partner_shares": self._shares[others] * mixed_in,
+        }
 
     def _crop(self, number: int, draws: np.ndarray) -> np.ndarray:
         if not self.recipe.zoom:
@@ -106,18 +123,11 @@ class TrainingBatches:
         return self.transform.crop(self.images[number], low + draws[0] * (high - low), (draws[1], draws[2]))
 
 
-def evaluation_batches(images: Decoded, labels: np.ndarray, sharding: Sharding) -> Iterator[list[Arrays]]:
-    """Every image once. The last batch is filled up with images whose label, -1, counts for nothing."""
+def evaluation_batches(images: Decoded, count: int, sharding: Sharding) -> Iterator[list[Arrays]]:
+    """The first so many images. The last of them fills up the last batch."""
 
     def batch(start: int) -> list[Arrays]:
-        numbers = np.arange(start, start + sharding.batch_size)
-        padded = np.where(numbers < len(labels), labels.take(numbers, mode="clip"), -1).astype(np.int32)
-        return [
-            {
-                "images": np.stack([images[min(n, len(labels) - 1)] for n in numbers[rows]]),
-                "labels": padded[rows],
-            }
-            for rows in sharding.rows()
-        ]
+        numbers = np.minimum(np.arange(start, start + sharding.batch_size), count - 1)
+        return [{"images": np.stack([images[number] for number in numbers[rows]])} for rows in sharding.rows()]
 
-    return ahead(batch, range(0, len(labels), sharding.batch_size), images.threads)
+    return ahead(batch, range(0, count, sharding.batch_size), images.threads)

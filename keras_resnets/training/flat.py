@@ -16,6 +16,7 @@ from keras import ops
 from keras_resnets._backend.tensors import Tensor
 from keras_resnets.nets.chain import Unit
 from keras_resnets.nets.net import ChainNet, Net
+from keras_resnets.training.scale import Scale
 
 # A loop is traced much sooner than its units one by one, and runs a few percent slower. Up to ResNet-110 and
 # ResNet-164, whose stages have 18 units, tracing each costs only seconds.
@@ -81,7 +82,9 @@ class FlatNet:
     `scan` is the backend's loop. Without it, each unit is traced by itself, and none is skipped.
     """
 
-    def __init__(self, net: Net, scan: Callable[..., Any] | None) -> None:
+    def __init__(self, net: Net, scan: Callable[..., Any] | None, scale: Scale | None = None) -> None:
+        self.scale = scale or Scale()
+        self._scales = self.scale.of_variables(net.head) if np.ndim(self.scale.std) else {}
         self.net, self.scan, self._trains = net, scan, {id(weight) for weight in net.trainable_weights()}
         _ = net.gives_probabilities  # which may run the model, and cannot while it is traced
         self.loops = _loops(net) if scan and isinstance(net, ChainNet) else []
@@ -117,10 +120,14 @@ class FlatNet:
         """A different state for each layer that draws random numbers."""
         return ops.convert_to_tensor(np.arange(_size(self.variables.seeds), dtype=np.int32)) + seed
 
-    def pack(self, kind: str, value: Callable[[keras.Variable], Any] = ops.convert_to_numpy) -> np.ndarray:
+    def pack(self, kind: str, value: Callable[[keras.Variable], Any] | None = None) -> np.ndarray:
         """The `"weights"` or `"averages"` as a vector, or any other value for each of their variables."""
-        pieces = [np.broadcast_to(value(v), v.shape).ravel() for v in getattr(self.variables, kind)]
+        pieces = [np.broadcast_to((value or self._value)(v), v.shape).ravel() for v in getattr(self.variables, kind)]
         return np.concatenate([np.zeros(0), *pieces], dtype=np.float32)
+
+    def _value(self, variable: keras.Variable) -> np.ndarray:
+        value = ops.convert_to_numpy(variable)
+        return scale.standard(value) if (scale := self._scales.get(id(variable))) else value
 
     def unpack(self, state: dict[str, np.ndarray]) -> None:
         """Give the model's variables the weights and averages of a state."""
@@ -128,7 +135,8 @@ class FlatNet:
         vector = np.concatenate([state["weights"], state["averages"]])
         pieces = np.split(vector, np.cumsum([_size([variable]) for variable in variables])[:-1])
         for variable, piece in zip(variables, pieces, strict=True):
-            variable.assign(piece.reshape(variable.shape).astype(variable.dtype))
+            value, scale = piece.reshape(variable.shape), self._scales.get(id(variable))
+            variable.assign((scale.natural(value) if scale else value).astype(variable.dtype))
 
     def penalties(self, weights: Tensor) -> list[Tensor]:
         """What the user's regularisers add to the loss."""

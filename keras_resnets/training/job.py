@@ -1,16 +1,20 @@
 """All that decides the result of a run, and how a stored run is told to be the same one."""
 
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
+from keras_resnets._support import records
 from keras_resnets._support.values import plain
 from keras_resnets.data import Data, holdout, version1
 from keras_resnets.data.memory import Memory
 from keras_resnets.data.transform import Transform
+from keras_resnets.errors import UsageError
 from keras_resnets.inference import labels
 from keras_resnets.nets.architecture import expand
 from keras_resnets.nets.net import Net
 from keras_resnets.recipes import Recipe
+from keras_resnets.training.scale import Scale
 
 # The length of each named recipe in format 1, whose records do not say what was asked for.
 _FIRST_EPOCHS = {"fast": (30,), "finetune": (15,), "paper": (30, 90)}
@@ -28,6 +32,7 @@ class Job:
     seed: int
     sync_bn: bool
     version: int
+    scale: Scale
 
     def settings(self) -> dict[str, Any]:
         """The same as plain values, which a folder's run must share in order to be continued."""
@@ -35,19 +40,30 @@ class Job:
         return {
             "data": {"fingerprint": fingerprint, "images": {name: len(s) for name, s in self.data.splits.items()}},
             **self.net.identity(),
-            **({"changes": {}} if self.version == 1 else {}),
             **plain({"transform": self.net.card.transform, "recipe": self.recipe}),
             **plain({"precision": self.precision, "seed": self.seed, "sync_bn": self.sync_bn}),
         }
 
+    def extends(self, folder: Path, record: dict[str, Any]) -> bool:
+        """Whether it is a finished run's with another length. Any other difference from a stored run is an error."""
+        stored, own = parsed(record["settings"]), self.settings()
+        if self.version == 1:  # which did not record them
+            stored["changes"] = own["changes"]
+        length = {name: own["recipe"][name] for name in ("epochs", "steps")}
+        is_other = record["status"] == "finished" and stored["recipe"] | length != stored["recipe"]
+        records.check_settings(folder, stored | {"recipe": stored["recipe"] | length} if is_other else stored, own)
+        return is_other
 
-def lay_out(net: Net, data: Data, recipe: Recipe, resize: str | None, version: int) -> tuple[Data, Memory]:
+
+def lay_out(net: Net, data: Data, recipe: Recipe, resize: str | None, version: int, **settings: Any) -> Job:
     """A run's splits, with the model's outputs as labels. The model gets their names and how to read them."""
     card = net.card
     memory = version1.recall(card.memory, data)
+    if recipe.sizes != (1,) and not (net.chain or net.input_shape[:2] == (None, None)):
+        raise UsageError("The recipe's sizes need a model that takes images of any size.")
     # Weights keep the view of images that they know. A new head sees each image whole, unless the papers are followed.
-    knows_classes = net.is_trained and labels.order_for(card, net.classes, data.classes, data.named)
-    is_open = version > 1 and recipe.name != "paper" and not (knows_classes and (card.class_names or card.memory))
+    knows_classes = net.is_trained and labels.order_for(card, net.classes, data) and (card.class_names or card.memory)
+    is_open = version > 1 and recipe.name != "paper" and not knows_classes
     if resize or is_open:
         card = card.transforming(mode=resize or "squash", **({} if resize == "crop" else {"crop_fraction": 1.0}))
     if version == 1:
@@ -55,8 +71,12 @@ def lay_out(net: Net, data: Data, recipe: Recipe, resize: str | None, version: i
     else:
         data = holdout.for_training(labels.in_order_of(card, net.classes, data), memory, recipe.validation)
         card = card.transforming(pixel_range=card.transform.pixel_range or data.split("train").pixel_range())
-    net.card = replace(card.naming(data.classes), test_transform=None)
-    return data, memory
+    scale = Scale.of(data.split("train").labels) if data.task.is_scaled else Scale()
+    if data.task.is_scaled and not (card.task == data.task.name and knows_classes):
+        scale.apply(net.head)
+    learned: dict[str, Any] = {"task": data.task.name, "label": data.label, "separator": data.separator}
+    net.card = replace(card.naming(data.classes), test_transform=None, **learned)
+    return Job(net, data, memory, recipe, version=version, scale=scale, **settings)
 
 
 def parsed(settings: dict[str, Any]) -> dict[str, Any]:
@@ -69,9 +89,9 @@ def parsed(settings: dict[str, Any]) -> dict[str, Any]:
     return settings | {key: plain(read(**settings[key])) for key, read in readers.items() if key in settings}
 
 
-def request(recipe: Recipe | str | None, **changes: Any) -> dict[str, Any] | None:
+def request(recipe: Recipe | str | None, changes: dict[str, Any]) -> dict[str, Any] | None:
     """What was asked of a named recipe. A `Recipe` speaks for itself."""
-    return None if isinstance(recipe, Recipe) else plain({k: v for k, v in changes.items() if v is not None})
+    return None if isinstance(recipe, Recipe) else plain(changes)
 
 
 def own_recipe(record: dict[str, Any], asked: dict[str, Any] | None, recipe: Recipe) -> Recipe:

@@ -1,68 +1,74 @@
-"""The loop over steps and epochs: scoring, checkpoints, and stopping safely."""
+"""The loop over steps and epochs: checkpoints, callbacks, and stopping safely."""
 
 import math
 import signal
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
 
 from keras_resnets._support import progress
-from keras_resnets.data.decoding import Decoded
 from keras_resnets.errors import DivergedError
-from keras_resnets.training.batches import TrainingBatches, evaluation_batches
-from keras_resnets.training.engines import Engine
+from keras_resnets.recipes import Phase
+from keras_resnets.training.batches import TrainingBatches
+from keras_resnets.training.callbacks import Callbacks
 from keras_resnets.training.run import RunFolder
-from keras_resnets.training.step import Step
+from keras_resnets.training.scoring import Scorer
 
 CHECKPOINT_SECONDS = 120
-
-HeldOut = dict[str, tuple[Decoded, np.ndarray]]
+GLANCE = 2000  # test images that are scored after an epoch, until the last
 
 
 class Loop:
-    """Trains from a folder's checkpoint, or from the start. `state` is always the last good one."""
+    """Trains from a folder's checkpoint, or from the start. `state` is always the last good one.
+
+    `tracing` puts the layers into the state in which the step must be traced.
+    """
 
     def __init__(
         self,
-        engine: Engine,
-        step: Step,
+        scorer: Scorer,
         batches: TrainingBatches,
-        held_out: HeldOut,
         folder: RunFolder,
+        callbacks: Callbacks,
+        tracing: Callable[[], AbstractContextManager[None]],
     ) -> None:
-        self.engine, self.recipe, self.batches, self.held_out = engine, step.recipe, batches, held_out
-        self.folder = folder
-        self.steps = step.recipe.steps or step.recipe.epochs * batches.per_epoch
+        self.scorer, self.batches, self.folder, self.callbacks = scorer, batches, folder, callbacks
+        self.engine, self.recipe, self.metric = scorer.engine, scorer.step.recipe, scorer.step.task.metric
+        self.steps = self.recipe.length(batches.per_epoch)
         self.epochs = math.ceil(self.steps / batches.per_epoch)
-        self.state = folder.load_checkpoint(step.first_state())
-        engine.start(step, self.state | step.constants())
-        self.position = int(engine.read("step"))  # the chief's, on every worker
-        self._signal = 0
+        self.state = folder.load_checkpoint(scorer.step.first_state())
+        self.engine.start(scorer.step, self.state | scorer.step.constants())
+        self.position = int(self.engine.read("step"))  # the chief's, on every worker
+        self._tracing, self._signal = tracing, 0
         self._steady_steps, self._steady_seconds = 0, 0.0
-        self._traced: set[bool] = set()
+        self._traced: set[Phase] = set()
         self._saved_at = self._drawn_at = time.monotonic()
 
-    def finish(self) -> tuple[dict[str, Any], DivergedError | None]:
-        """Gives the final scores on each held-out split, or else why there are none."""
+    def finish(self, first_step: int) -> None:
+        """The recipe's schedule runs from `first_step`, which is 0 unless a finished run is extended."""
+        self._first_step, (numbers, arrays) = first_step, self.folder.callback_state
+        numbers = numbers if numbers.get("steps") == self.steps else {}
+        if numbers.get("ended") or (self.position == self.steps and not numbers):
+            return
         if 0 < self.position < self.steps:
             progress.note(f"Continuing from step {self.position:,} of {self.steps:,}.")
-        try:
-            with self._catching_signals():
-                while self.position < self.steps:
-                    self._epoch()
-            return {split: self.score(split) for split in self.held_out}, None
-        except DivergedError as error:
-            return {}, error
+        with self._catching_signals():
+            self.callbacks.begin(numbers, arrays if numbers else {}, epochs=self.epochs, steps=self.batches.per_epoch)
+            while self.position < self.steps and not self.callbacks.stop:
+                self._epoch()
+            if self.callbacks:
+                self.callbacks.call("on_train_end", _logs(self.folder.history[-1] if self.folder.history else {}))
+                self.scorer.forget()
+                self._checkpoint(ended=True)
 
-    def score(self, split: str) -> dict[str, Any]:
-        batches = evaluation_batches(*self.held_out[split], self.batches.sharding)
-        totals = sum(map(self.engine.score, batches), np.zeros(3))
-        self._check_finite(totals)
-        return _means(totals)
+    def score(self, split: str, temperature: float = 1.0, most: int | None = None) -> dict[str, Any]:
+        scores = self.scorer.score(split, temperature, most)
+        self._check_finite(scores["loss"])
+        return scores
 
     @property
     def images_per_second(self) -> float | None:
@@ -70,20 +76,25 @@ class Loop:
         images = self._steady_steps * self.batches.sharding.batch_size
         return round(images / self._steady_seconds, 1) if images else self.folder.record.get("images_per_second")
 
+    def _scheduled(self, position: int) -> tuple[int, int]:
+        return position - self._first_step, self.steps - self._first_step
+
     def _epoch(self) -> None:
         number, started = self.position // self.batches.per_epoch + 1, time.monotonic()
         end = min(number * self.batches.per_epoch, self.steps)
         stream = self.batches.between(self.position, end)
+        # Reading from an accelerator makes it wait, so it takes more steps between looks.
+        between_looks = 20 if self.engine.accelerated and not self.callbacks.watch_batches else 1
         stop = False
-        with progress.bar() as bar:
-            task = bar.add_task(f"Epoch {number}/{self.epochs}", total=self.steps, completed=self.position)
-            while self.position < end and not stop:
-                # Reading from an accelerator makes it wait, so it takes more steps between looks.
-                stop = self._advance(stream, min(20 if self.engine.accelerated else 1, end - self.position))
-                bar.update(task, completed=self.position)
+        self.scorer.forget()
+        self.callbacks.call("on_epoch_begin", number - 1)
+        with progress.bar(f"Epoch {number}/{self.epochs}", self.steps, self.position) as bar:
+            while self.position < end and not (stop or self.callbacks.stop):
+                stop = self._advance(stream, count := min(between_looks, end - self.position))
+                bar.update(count)
                 if self.position < end and time.monotonic() - self._saved_at > CHECKPOINT_SECONDS:
                     self._checkpoint()
-        if self.position == end:
+        if self.position == end or self.callbacks.stop:
             self._close_epoch(number, started)
         else:
             self._checkpoint()
@@ -93,45 +104,62 @@ class Loop:
 
     def _advance(self, stream: Iterator[list[dict[str, Any]]], count: int) -> bool:
         """Take some steps. A worker's wish to stop travels with the gradients, so that all stop together."""
-        started, traced = time.perf_counter(), len(self._traced)
+        started, traced, batch = time.perf_counter(), len(self._traced), self.position % self.batches.per_epoch
+        if self.callbacks.watch_batches:
+            self.callbacks.call("on_train_batch_begin", batch)
         for _ in range(count):
-            thaw = self.recipe.thaw(self.position, self.steps)
+            when = self._scheduled(self.position)
+            phase = self.recipe.phase(*when)
             shards = [shard | {"stop": np.array(self._signal, np.float32)} for shard in next(stream)]
-            self.engine.train(shards, self.recipe.rate(self.position, self.steps), thaw)
+            with nullcontext() if phase in self._traced else self._tracing():
+                self.engine.train(shards, self.recipe.rate(*when), self.recipe.thaw(*when), phase)
             self.position += 1
-            self._traced.add(thaw == 0)
+            self._traced.add(phase)
         self._check_finite(self.engine.read("totals"))
         if traced == len(self._traced):
             self._steady_steps += count
             self._steady_seconds += time.perf_counter() - started
+        if self.callbacks.watch_batches:
+            self.callbacks.call("on_train_batch_end", batch, self._training_means())
         return bool(self.engine.read("stop"))
 
+    def _training_means(self) -> dict[str, float]:
+        loss, correct, images = map(float, self.engine.read("totals"))
+        return {"loss": loss / images} | ({"accuracy": correct / images} if self.metric.name == "accuracy" else {})
+
     def _close_epoch(self, number: int, started: float) -> None:
-        split = "val" if "val" in self.held_out else "test"
-        train, scores = _means(self.engine.read("totals")), self.score(split)
+        split, metric = "val" if "val" in self.scorer.held_out else "test", self.metric
+        is_glance = split == "test" and self.position < self.steps and not self.callbacks.stop
+        train, scores = self._training_means(), self.score(split, most=GLANCE if is_glance else None)
         row = {
             "epoch": number,
             "step": self.position,
-            "learning_rate": self.recipe.rate(self.position - 1, self.steps),
-            **{name: train[name] for name in ("loss", "accuracy")},
-            **{f"{split}_{name}": scores[name] for name in ("loss", "accuracy")},
+            "learning_rate": self.recipe.rate(*self._scheduled(self.position - 1)),
+            **train,
+            **{f"{split}_{name}": scores[name] for name in ("loss", metric.name)},
             "seconds": round(time.monotonic() - started, 2),
         }
         self.engine.write("totals", np.zeros(3, np.float32))
+        self.callbacks.call("on_epoch_end", number - 1, _logs(row))
         self._checkpoint(row)
+        accuracy = f"accuracy {train['accuracy']:.2%}, " if "accuracy" in train else ""
         progress.note(
-            f"Epoch {number}/{self.epochs}: loss {train['loss']:.4f}, accuracy {train['accuracy']:.2%}, "
-            f"{split} accuracy {scores['accuracy']:.2%}, {row['seconds']:.1f} s"
+            f"Epoch {number}/{self.epochs}: loss {train['loss']:.4f}, {accuracy}"
+            f"{split} {metric.title} {metric.show(scores[metric.name])}, {row['seconds']:.1f} s"
         )
         if time.monotonic() - self._drawn_at > CHECKPOINT_SECONDS:
             self.folder.save_tables()
             self._drawn_at = time.monotonic()
 
-    def _checkpoint(self, *rows: dict[str, Any]) -> None:
+    def _checkpoint(self, *rows: dict[str, Any], ended: bool = False) -> None:
         state = {name: self.engine.read(name) for name in self.state}
         self._check_finite(*state.values())
-        self.state = state
+        self.state, (numbers, arrays) = state, self.callbacks.state()
         self.folder.history += rows
+        self.folder.callback_state = (
+            numbers and numbers | {"steps": self.steps, "ended": ended},
+            {} if ended else arrays,
+        )
         self.folder.save_checkpoint(state)
         self._saved_at = time.monotonic()
 
@@ -161,6 +189,6 @@ class Loop:
                 signal.signal(number, handler)
 
 
-def _means(totals: np.ndarray) -> dict[str, Any]:
-    loss, correct, images = map(float, totals)
-    return {"accuracy": correct / images, "loss": loss / images, "images": int(images)}
+def _logs(row: dict[str, Any]) -> dict[str, Any]:
+    """What a callback is told of an epoch. Nothing may be chosen by the test split."""
+    return {key: value for key, value in row.items() if not key.startswith(("epoch", "step", "seconds", "test_"))}

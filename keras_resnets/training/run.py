@@ -1,7 +1,9 @@
 """The run folder: its record, checkpoint, history, curves and model."""
 
+import filecmp
 import json
 import platform
+import shutil
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,6 +20,8 @@ from keras_resnets._support.progress import note
 from keras_resnets._support.records import RUN
 from keras_resnets.errors import UsageError, check_format
 from keras_resnets.nets.net import Net
+from keras_resnets.tasks import task_named
+from keras_resnets.tasks.task import Metric
 from keras_resnets.training.step import Arrays
 
 if TYPE_CHECKING:
@@ -46,9 +50,20 @@ class Run:
 
     @property
     def accuracy(self) -> float:
-        """The final accuracy on the test split, or on the validation split if there is no other."""
+        """The `score` of a run with one label for each image."""
+        if self.metric.name != "accuracy":
+            raise UsageError(f"This run has no accuracy. Its score is the {self.metric.title}.")
+        return self.score
+
+    @property
+    def metric(self) -> Metric:
+        return task_named(self.record.get("task")).metric
+
+    @property
+    def score(self) -> float:
+        """The task's final score on the test split, or on the validation split if there is no other."""
         results = self.record["results"]
-        return results.get("test", results.get("val"))["accuracy"]
+        return results.get("test", results.get("val"))[self.metric.name]
 
     def plot(self) -> "Figure":
         """The figure of `curves.png`."""
@@ -61,6 +76,7 @@ class RunFolder:
     def __init__(self, path: Path | None, record: dict[str, Any]) -> None:
         self.path, self.record = path, record
         self.history: History = []
+        self.callback_state: tuple[dict[str, Any], Arrays] = {}, {}
 
     @classmethod
     @contextmanager
@@ -85,6 +101,29 @@ class RunFolder:
         )
         return len(history.splitlines()) > len(self.history) and b"IEND" in curves
 
+    @property
+    def first_step(self) -> int:
+        """Of the present schedule: 0, or where the run had ended before it was last extended."""
+        return earlier[-1]["step"] if (earlier := self.record.get("earlier")) else 0
+
+    def keep_result(self, step: int, new_steps: int) -> None:
+        """Before a finished run is extended, give its model another name, and note its results for the record."""
+        epochs = self.record.get("last_epoch", {}).get("epoch")
+        if new_steps <= step:
+            raise UsageError(
+                f"{self.path} holds this run after {epochs} epochs. Ask for more, or choose another --out."
+            )
+        if not self.path:
+            return
+        if not self.is_finished:
+            raise UsageError(f"{self.path / MODEL} is lost. Run the first command again, which writes it anew.")
+        model, name = self.path / MODEL, f"model-{epochs}-epochs.keras"
+        kept = files.Output("model of this run", lambda path: filecmp.cmp(path, model, shallow=False))
+        with files.replacing(kept.claim(self.path / name)) as partial:
+            shutil.copyfile(model, partial)
+        result = {"epochs": epochs, "step": step, "model": name, "results": self.record.pop("results")}
+        self.record["earlier"] = [*self.record.get("earlier", ()), result]
+
     def update(self, **fields: Any) -> None:
         self.record |= json.loads(json.dumps(fields))
         if self.path:
@@ -105,6 +144,8 @@ class RunFolder:
         try:
             with safetensors.safe_open(path, "numpy") as file:
                 metadata, state = file.metadata(), {name: file.get_tensor(name) for name in first}
+                others = {name: file.get_tensor(name) for name in set(file.keys()) - first.keys()}
+            self.callback_state = json.loads(metadata.get("callbacks", "{}")), others
             found, self.history = int(metadata["format"]), json.loads(metadata["history"])
             if any(state[name].shape != first[name].shape for name in first):
                 raise ValueError("it is of another net")
@@ -120,7 +161,8 @@ class RunFolder:
             return
         with files.replacing(self.path / CHECKPOINT) as partial:
             metadata = {"format": str(self.record["format"]), "history": json.dumps(self.history)}
-            partial.write_bytes(safetensors.numpy.save(state, metadata))
+            numbers, arrays = self.callback_state
+            partial.write_bytes(safetensors.numpy.save(state | arrays, metadata | {"callbacks": json.dumps(numbers)}))
         self.save_tables(draw=False)
 
     def save_tables(self, draw: bool = True) -> None:

@@ -4,13 +4,15 @@ An engine runs `gradients` on each replica, sums the results over the replicas, 
 Only the sum crosses devices, so each of the two can be compiled by XLA.
 """
 
+import keras
 import numpy as np
 from keras import ops
 
 from keras_resnets._backend import tracing
 from keras_resnets._backend.tensors import Tensor
-from keras_resnets.recipes import Recipe
-from keras_resnets.training.augment import shift_and_flip
+from keras_resnets.recipes import Phase, Recipe
+from keras_resnets.tasks import Task
+from keras_resnets.training.augment import shift_and_flip, shrink
 from keras_resnets.training.flat import FlatNet, Vectors
 from keras_resnets.training.optimizers import OPTIMIZERS, Update
 
@@ -20,11 +22,12 @@ Arrays = dict[str, np.ndarray]
 # Small gradients vanish in float16, so the loss is scaled up: by half as much after an overflow, and by
 # twice as much after this many steps without one.
 _FIRST_LOSS_SCALE, _LOSS_SCALE_PATIENCE = 2.0**15, 2000
+_USUAL_KERNEL = 0.02  # as in torchvision's ResNets
 
 
 class Step:
-    def __init__(self, flat: FlatNet, recipe: Recipe, replicas: int, scales_loss: bool) -> None:
-        self.flat, self.recipe = flat, recipe
+    def __init__(self, flat: FlatNet, recipe: Recipe, task: Task, replicas: int, scales_loss: bool) -> None:
+        self.flat, self.recipe, self.task, self.scale = flat, recipe, task, flat.scale
         self.replicas, self.scales_loss = replicas, scales_loss
         self.optimizer = OPTIMIZERS[recipe.optimizer]
 
@@ -45,28 +48,36 @@ class Step:
         recipe = self.recipe
         decay = self.flat.pack("weights", lambda v: recipe.weight_decay * (recipe.decay_all or v.name == "kernel"))
         constants = {"decay": decay, "stop": np.zeros((), np.float32)}
-        if recipe.head_only or (recipe.backbone_rate, recipe.stage_decay) != (1, 1):
+        if recipe.head_only or recipe.relative_rates or (recipe.backbone_rate, recipe.stage_decay) != (1, 1):
             rates = recipe.backbone_rate * recipe.stage_decay ** self.flat.stages_to_go()
+            if recipe.relative_rates:
+                rates = rates * self.flat.pack("weights", _size_of_kernel)[: len(rates)]
             constants["backbone_rates"] = rates.astype(np.float32)
         return constants
 
-    def gradients(self, state: Tensors, batch: Tensors, head_only: bool) -> Tensors:
+    def gradients(self, state: Tensors, batch: Tensors, phase: Phase) -> Tensors:
         """One replica's share of the gradient, of the change in BN's averages, and of the totals."""
-        images = ops.cast(batch["images"], "float32")
-        if self.recipe.shift or self.recipe.flip:
+        images, recipe = ops.cast(batch["images"], "float32"), self.recipe
+        if recipe.shift or recipe.flip:
             images = shift_and_flip(images, batch["shifts"], batch["flips"], batch["fill"])
-        if self.recipe.colour_noise:
+        if recipe.colour_noise:
             images += batch["tints"][:, None, None, :]
+        if phase.size != 1:
+            images = shrink(images, phase.size)
         scale = state["loss_scale"][0] if self.scales_loss else 1.0
 
         def objective(weights: Tensor) -> tuple[Tensor, tuple[Tensor, Tensor]]:
             values = Vectors(weights, state["averages"], self.flat.seeds(batch["seed"]))
-            logits, averages, penalties = self.flat(values, images, training=True, head_only=head_only)
-            losses, totals = _losses(logits, batch["labels"], self.recipe.label_smoothing)
-            loss = ops.sum(losses * batch["shares"])
+            logits, averages, penalties = self.flat(values, images, training=True, head_only=phase.head_only)
+            loss = sum(
+                ops.sum(
+                    self.task.loss(logits, batch[f"{whose}labels"], recipe.label_smoothing) * batch[f"{whose}shares"]
+                )
+                for whose in (("", "partner_") if recipe.mixup or recipe.cutmix else ("",))
+            )
             for penalty in (*penalties, *self.flat.penalties(weights)):
                 loss += ops.cast(ops.sum(penalty), "float32") / self.replicas
-            return scale * loss, (averages, totals)
+            return scale * loss, (averages, self._totals(ops.stop_gradient(logits), batch["labels"]))
 
         gradient, (averages, totals) = tracing.gradient(objective, state["weights"])
         return {
@@ -97,22 +108,22 @@ class Step:
             "stop": summed["stop"],
         }
 
-    def score(self, state: Tensors, batch: Tensors) -> Tensor:
-        """The totals of a batch in inference mode, and in float32, as the saved model will compute them."""
+    def logits(self, state: Tensors, batch: Tensors) -> Tensor:
+        """In inference mode, and in float32, as the saved model will compute them."""
         values = Vectors(state["weights"], state["averages"], self.flat.seeds(0))
         with self.flat.net.in_float32():
-            logits, *_ = self.flat(values, ops.cast(batch["images"], "float32"), training=False)
-        return _losses(logits, batch["labels"])[1]
+            return self.flat(values, ops.cast(batch["images"], "float32"), training=False)[0]
+
+    def _totals(self, logits: Tensor, labels: Tensor) -> Tensor:
+        """The loss without smoothing, the correct answers if each image has one label, and the images."""
+        best = logits[:, 0] > 0 if logits.shape[1] == 1 else ops.argmax(logits, axis=1)
+        correct = ops.cast(ops.cast(best, "int32") == labels, "float32") if len(labels.shape) == 1 else 0.0
+        return ops.stack([ops.sum(self.task.loss(logits, labels, 0.0)), ops.sum(correct), float(labels.shape[0])])
 
 
-def _losses(logits: Tensor, labels: Tensor, smoothing: float = 0.0) -> tuple[Tensor, Tensor]:
-    """Each image's loss, and the totals of the plain cross-entropy. A label of -1 marks padding."""
-    log_probabilities = ops.log_softmax(logits)
-    targets = ops.cast(labels[:, None] == ops.arange(logits.shape[1], dtype="int32")[None, :], "float32")
-    plain = -ops.sum(targets * log_probabilities, axis=1)
-    correct = ops.cast(ops.argmax(logits, axis=1), "int32") == labels
-    totals = ops.stack([ops.sum(plain), ops.sum(ops.cast(correct, "float32")), ops.sum(targets)])
-    return (1 - smoothing) * plain - smoothing * ops.mean(log_probabilities, axis=1), totals
+def _size_of_kernel(variable: keras.Variable) -> float:
+    """Its root mean square, as a multiple of a usual one's. Other variables, and a kernel of zeros, count as usual."""
+    return (float(np.sqrt(np.mean(variable.numpy() ** 2))) / _USUAL_KERNEL or 1.0) if variable.ndim == 4 else 1.0
 
 
 def _next_loss_scale(current: Tensor, finite: Tensor) -> Tensor:

@@ -1,33 +1,34 @@
 """`train`: from data and a few choices to a finished run folder."""
 
-import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import keras
 
-from keras_resnets._backend import hardware
+from keras_resnets._backend import hardware, startup
 from keras_resnets._support import files, records
 from keras_resnets._support.progress import note
 from keras_resnets.data import Data, holdout, load_data
-from keras_resnets.data.decoding import SPARE, Decoded, centre_reader, whole_reader
-from keras_resnets.data.images import read
-from keras_resnets.errors import UsageError, check_count
+from keras_resnets.data.sources import Columns
+from keras_resnets.errors import DivergedError, UsageError, check_count
 from keras_resnets.inference.evaluation import score
 from keras_resnets.inference.forward import classifier_of
 from keras_resnets.nets.layers import overriding
-from keras_resnets.nets.model import ResNet
-from keras_resnets.recipes import Recipe
-from keras_resnets.training import plan
-from keras_resnets.training.batches import Sharding, TrainingBatches
-from keras_resnets.training.engines import Engine, create_engine
+from keras_resnets.recipes import FAST, Recipe
+from keras_resnets.training import engines, plan
+from keras_resnets.training.callbacks import Callbacks, need_validation
+from keras_resnets.training.engines import Engine
+from keras_resnets.training.feeding import feed
 from keras_resnets.training.flat import FlatNet
-from keras_resnets.training.job import Job, lay_out, own_recipe, parsed, request
-from keras_resnets.training.loop import HeldOut, Loop
+from keras_resnets.training.job import Job, lay_out, own_recipe, request
+from keras_resnets.training.loop import Loop
 from keras_resnets.training.run import Run, RunFolder, versions
+from keras_resnets.training.scale import Scale
+from keras_resnets.training.scoring import Scorer
 from keras_resnets.training.step import Step
 
 
@@ -35,12 +36,19 @@ def train(
     data: Any,
     model: keras.Model | files.PathLike | dict[str, Any] | None = None,
     *,
+    label: Columns | None = None,
+    task: str | None = None,
+    group: Any = None,
+    separator: str | None = None,
     weights: files.PathLike | None = None,
     recipe: Recipe | str | None = None,
     epochs: int | None = None,
     batch_size: int | None = None,
+    lr: float | None = None,
+    changes: Mapping[str, Any] | None = None,
     image_size: plan.ImageSize | None = None,
     resize: str | None = None,
+    callbacks: Sequence[keras.callbacks.Callback] | None = None,
     precision: str = "auto",
     seed: int = 0,
     out: files.PathLike | None = None,
@@ -57,15 +65,19 @@ def train(
             another shape: `Run.model` is always the result. Any `keras.Model` from pixels to one number for each
             class will do. The default is ResNet-20 for images of up to
             64 pixels, and ResNet-18 for larger ones.
+        label: As for `load_data`, as are `task`, `group` and `separator`.
         weights: The weights to start from, as the builders take them, or `"none"`. With no model and no recipe
-            either, your own images of more than 64 pixels start from `"imagenet"`.
+            either, your own images of more than 64 pixels start from ImageNet weights.
         recipe: `"fast"`, `"paper"`, `"finetune"` or a `Recipe`. The default is `"finetune"` for a model
             that is already trained, and otherwise `"fast"`.
-        epochs: In place of the recipe's. Its schedule is stretched to fit.
+        epochs: In place of the recipe's. Its schedule is stretched to fit. More than a finished run has extend it.
         batch_size: In place of the recipe's. It counts the images on all devices together.
+        lr: In place of the recipe's peak learning rate.
+        changes: Other values for any of the recipe's fields, such as `{"mixup": 0.2}`.
         image_size: The height and width of the model's input, as `128`, `(128, 256)` or `"128x256"`.
         resize: How an image gets that size: `"squash"`, `"pad"` or `"crop"`. The default is to squash, but the
             `paper` recipe crops, and a model that knows the classes keeps its way.
+        callbacks: Keras' own. They are told the training and validation scores, and never those of the test split.
         precision: `"auto"` is mixed where the hardware has it. Also `"float32"`, `"mixed"`, `"bfloat16"`
             and `"float16"`. The weights are float32 in any case.
         seed: Decides the initial weights, the order of the data and the augmentation. It is also passed to
@@ -80,82 +92,56 @@ def train(
         UsageError: If the folder holds a run with other settings, or is in use.
         DivergedError: If the loss stops being finite.
     """
-    return train_in_format(records.RUN.version, **locals())
-
-
-def train_in_format(
-    version: int,
-    data: Any,
-    model: Any,
-    *,
-    weights: files.PathLike | None = None,
-    recipe: Recipe | str | None = None,
-    epochs: int | None = None,
-    batch_size: int | None = None,
-    image_size: plan.ImageSize | None = None,
-    resize: str | None = None,
-    precision: str = "auto",
-    seed: int = 0,
-    out: files.PathLike | None = None,
-    strategy: Any = None,
-    xla: bool | None = None,
-    sync_bn: bool = False,
-) -> Run:
-    """`version` is the format of a new folder. A search keeps to its own, so that its trials stay comparable."""
     check_count("seed", seed, low=0, high=2**32 - 1)
     if sync_bn and xla:
         raise UsageError("XLA cannot compile the exchange between replicas that sync_bn needs. Use one of them.")
-    engine = create_engine(strategy, False if sync_bn else xla)  # workers must connect before any other op
+    engines.connect_workers(strategy)
+    data, callbacks = load_data(data, label=label, task=task, group=group, separator=separator), callbacks or ()
+    profile, validates = plan.Profile.of(data, image_size), need_validation(callbacks, data.task.metric)
+    if profile.suits_cpu_replicas and weights in (None, "none") and recipe in (None, FAST.name):
+        startup.leave_cores_to(FAST.cpu_replicas)
+    engine = engines.create_engine(strategy, False if sync_bn else xla)
     policy = hardware.choose_policy(precision, engine.xla)
     hardware.keep_freed_memory()
-    data = load_data(data)
-    profile = plan.Profile.of(data, image_size)
     keras.utils.set_random_seed(int(seed))
     gets_weights = model is None and weights is None and recipe is None and profile.suits_imagenet_weights
     if gets_weights and not _began_from_scratch(_folder(out, data, plan.PHOTO_NET), engine):
         net = plan.pretrained_for_photos(profile)
     else:
         net = plan.choose_model(model, None if weights == "none" else weights, profile)
-    asked = request(recipe, epochs=epochs, batch_size=batch_size)
-    recipe = plan.choose_recipe(
-        recipe, plan.needs_of(net), net.is_trained, len(data.split("train")), epochs=epochs, batch_size=batch_size
-    )
+    changes = plan.changes_of(changes, epochs=epochs, batch_size=batch_size, learning_rate=lr)
+    asked, images = request(recipe, changes), len(data.split("train"))
+    recipe = plan.choose_recipe(recipe, plan.needs_of(net), net.is_trained, images, **changes)
     path = _folder(out, data, net.name)
     with RunFolder.open(path if 0 in engine.local_replicas else None) as folder:
         stored = engine.share(folder.record)
-        version, recipe = stored.get("format", version), own_recipe(stored, asked, recipe)
-        job = Job(net, *lay_out(net, data, recipe, resize, version), recipe, precision, seed, sync_bn, version)
+        version, recipe = stored.get("format") or _format_for(path), own_recipe(stored, asked, recipe)
+        if validates and not recipe.validation:
+            recipe = recipe.replace(validation=holdout.RANKING_SHARE)
+        job = lay_out(net, data, recipe, resize, version, precision=precision, seed=seed, sync_bn=sync_bn)
         plan.check_classes(job.data)
-        settings = job.settings()
-        if stored:
-            records.check_settings(
-                path, ({"changes": {}} if version == 1 else {}) | parsed(stored["settings"]), settings
+        is_longer = bool(stored) and job.extends(path, stored)
+        loop = _loop(job, engine, policy, folder, callbacks)
+        if is_longer:
+            folder.keep_result(loop.position, loop.steps)
+        if not (was_finished := folder.is_finished and not is_longer):
+            note(f"Training {net.name} on {data.name} by the {recipe.name} recipe, in {policy}.")
+            folder.update(
+                format=version,
+                status="unfinished",
+                model=net.name,
+                data=data.name,
+                task=data.task.name,
+                classes=job.data.classes,
+                precision=policy,
+                xla=engine.xla,
+                replicas=engine.replicas,
+                batch_size=loop.batches.sharding.batch_size,
+                versions=versions(),
+                asked=asked,
+                settings=job.settings(),
             )
-        batches, held_out = _read(job, engine)
-        with _training_mode(job, policy):
-            # Synchronised BN exchanges sums between replicas, which a loop or a skipped branch cannot hold.
-            flat = FlatNet(net, None if sync_bn else engine.scan)
-            step = Step(flat, recipe, engine.replicas, scales_loss=policy == "mixed_float16")
-            loop = Loop(engine, step, batches, held_out, folder)
-            if not (was_finished := folder.is_finished):
-                note(f"Training {net.name} on {data.name} by the {recipe.name} recipe, in {policy}.")
-                folder.update(
-                    format=version,
-                    status="unfinished",
-                    model=net.name,
-                    data=data.name,
-                    classes=job.data.classes,
-                    precision=policy,
-                    xla=engine.xla,
-                    replicas=engine.replicas,
-                    batch_size=batches.sharding.batch_size,
-                    versions=versions(),
-                    asked=asked,
-                    settings=settings,
-                )
-            results, failure = loop.finish()
-        flat.unpack(loop.state)
-        net.card = replace(net.card, memory=job.memory.after(**job.data.parts()))
+        results, failure = _finish(job, loop)
         if not (was_finished and folder.has_tables):
             folder.save_tables()
         if was_finished:
@@ -171,31 +157,52 @@ def _folder(out: files.PathLike | None, data: Data, model: str) -> Path:
     return files.as_path(out or Path("runs", f"{data.name}-{model}"))
 
 
+def _format_for(folder: Path) -> int:
+    """That of a new run. A search's trial has the search's own, so that all its trials stay comparable."""
+    search = files.json_object(folder.parent.parent / records.SEARCH.record) if folder.parent.name == "trials" else {}
+    return search.get("format", records.RUN.version)
+
+
 def _began_from_scratch(folder: Path, engine: Engine) -> bool:
     """Whether the folder holds a run of format 1, which started from random weights by default."""
     record = engine.share(files.json_object(folder / records.RUN.record))
     return record.get("format") == 1 and record.get("settings", {}).get("start") == "random"
 
 
-def _read(job: Job, engine: Engine) -> tuple[TrainingBatches, HeldOut]:
-    """Decode every split. A new model takes its normalisation from the training images, unless it was given one."""
-    model, train = job.net.model, job.data.split("train")
-    transform, channels = job.net.card.transform, job.net.input_shape[2]
-    centre = centre_reader(transform, channels)
-    if job.recipe.zoom:
-        spare = 1 if job.version == 1 else SPARE
-        images = Decoded(train.images, whole_reader(transform, channels, job.recipe.zoom[1], spare))
-    elif job.version == 1:  # which cropped an image even if it had the right size
-        images = Decoded(train.images, lambda source: transform.centre(read(source, channels)))
-    else:
-        images = Decoded(train.images, centre)
-    sharding = _sharding(job.recipe.batch_size, len(train), engine)
-    batches = TrainingBatches(images, train.labels, job.recipe, transform, sharding, job.seed)
-    if isinstance(model, ResNet) and not model.is_trained:
-        estimates = {"mean": batches.colours.mean, "std": batches.colours.std}
-        model.normalize_with(**{name: value for name, value in estimates.items() if name not in model.card.given})
-    held_out = holdout.scorable(job.data, job.memory)
-    return batches, {name: (Decoded(split.images, centre), split.labels) for name, split in held_out.items()}
+def _loop(job: Job, engine: Engine, policy: str, folder: RunFolder, callbacks: Sequence[Any]) -> Loop:
+    batches, held_out = feed(job, engine)
+    tracing = partial(_training_mode, job, policy)
+    with tracing():
+        # Synchronised BN exchanges sums between replicas, which a loop or a skipped branch cannot hold.
+        flat = FlatNet(job.net, None if job.sync_bn else engine.scan, job.scale)
+    step = Step(flat, job.recipe, job.data.task, engine.replicas, scales_loss=policy == "mixed_float16")
+    scorer = Scorer(engine, step, held_out, batches.sharding)
+    return Loop(scorer, batches, folder, Callbacks(callbacks, engine, flat), tracing)
+
+
+def _finish(job: Job, loop: Loop) -> tuple[dict[str, Any], DivergedError | None]:
+    """Leaves the result in the model. Gives its scores on each held-out split, or else why there are none."""
+    net, step, first_card = job.net, loop.scorer.step, job.net.card
+    first = {kind: step.flat.pack(kind) for kind in ("weights", "averages")} if loop.callbacks else None
+    net.card = replace(first_card, memory=job.memory.after(**job.data.parts()), temperature=1.0)
+    results, failure, temperature = {}, None, 1.0
+    try:
+        loop.finish(loop.engine.share({"step": loop.folder.first_step})["step"])
+        if job.recipe.calibrate and "val" in loop.scorer.held_out and net.head and not step.task.is_scaled:
+            temperature = loop.scorer.temperature()
+        results = {split: loop.score(split, temperature) for split in loop.scorer.held_out}
+    except DivergedError as error:
+        failure = error
+    except BaseException:  # the same call with the same model must find the run to be the same
+        net.card = first_card
+        if first:
+            step.flat.unpack(first)
+        raise
+    step.flat.unpack(loop.state)
+    if temperature != 1:
+        Scale(std=1 / temperature).apply(net.head)
+        net.card = replace(net.card, temperature=temperature)
+    return results, failure
 
 
 def _conclude(job: Job, folder: RunFolder, results: dict[str, Any], images_per_second: float | None) -> None:
@@ -203,30 +210,27 @@ def _conclude(job: Job, folder: RunFolder, results: dict[str, Any], images_per_s
     folder.save_model(job.net)
     if folder.path and (views := job.recipe.views) != "center" and results:
         for name, split in holdout.scorable(job.data, job.memory).items():
-            results[name][f"{views}_accuracy"] = score(classifier_of(job.net, "float32"), split, views).accuracy
+            metric, found = job.data.task.metric.name, score(classifier_of(job.net, "float32"), split, views)
+            results[name][f"{views}_{metric}"] = getattr(found, metric)
     folder.update(
         status="finished" if results else "diverged",
         images_per_second=images_per_second,
         last_epoch=folder.history[-1] if folder.history else {},
+        temperature=job.net.card.temperature,
         results=results,
     )
-
-
-def _sharding(batch_size: int, images: int, engine: Engine) -> Sharding:
-    if batch_size % engine.replicas:
-        raise UsageError(f"The batch size, {batch_size}, must be a multiple of the {engine.replicas} replicas.")
-    everything = math.ceil(images / engine.replicas) * engine.replicas
-    return Sharding(min(batch_size, everything), engine.replicas, engine.local_replicas)
 
 
 @contextmanager
 def _training_mode(job: Job, policy: str) -> Iterator[None]:
     """The layers as the step must trace them. The model is left as it was."""
-    net = job.net
-    frozen = [norm for norm in net.norms if norm in net.backbone and job.recipe.freeze_bn]
+    net, recipe = job.net, job.recipe
+    first_to_train = min(recipe.frozen_stages, max(net.backbone.values(), default=0))
+    frozen = [norm for norm in net.norms if norm in net.backbone and recipe.freeze_bn]
+    frozen += [layer for layer, stage in net.backbone.items() if stage < first_to_train and layer in net.leaves]
     with (
         overriding(net.body, dtype_policy=policy),
         overriding(net.norms, synchronized=job.sync_bn),
-        overriding(frozen, trainable=False),
+        overriding(dict.fromkeys(frozen), trainable=False),
     ):
         yield

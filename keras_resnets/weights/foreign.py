@@ -20,10 +20,11 @@ from keras_resnets.weights.naming import dialect_of, to_keras
 from keras_resnets.weights.trained import Trained
 
 WEIGHTS, CONFIG, PROCESSOR = "model.safetensors", "config.json", "preprocessor_config.json"
+OUR_KEY = "keras_resnets"  # in the config of a folder that we wrote
 _GIVEN = frozenset({"mean", "std"})
 _HARMLESS_ARGUMENTS = {"num_classes", "in_chans", "drop_rate", "drop_path_rate", "zero_init_last"}
 _ARGUMENTS = {"layers": "stages", "act_layer": "activation", "output_stride": "output_stride"}
-_CROP_MODES = {"center": "crop", "squash": "squash", "border": "pad"}
+CROP_MODES = {"center": "crop", "squash": "squash", "border": "pad"}
 
 
 def read_state_dict(path: Path) -> Trained:
@@ -62,7 +63,7 @@ def _timm(trained: Trained, config: dict[str, Any]) -> Trained:
         key for key, value in arguments.items() if key not in known and (key, value) != ("global_pool", "avg")
     ]:
         raise UsageError(f"{trained.source} is a {name} with other {', '.join(changed)}, which cannot be built here.")
-    mode, fill = _CROP_MODES[settings.get("crop_mode") or "center"], [round(255 * mean) for mean in settings["mean"]]
+    mode, fill = CROP_MODES[settings.get("crop_mode") or "center"], [round(255 * mean) for mean in settings["mean"]]
     padding: dict[str, Any] = {"fill": fill} if mode == "pad" else {}
     transform = Transform(
         settings["input_size"][1:], settings["crop_pct"], settings["interpolation"], mode=mode, **padding
@@ -74,11 +75,14 @@ def _timm(trained: Trained, config: dict[str, Any]) -> Trained:
     labels = config.get("label_names") or (imagenet_classes()[1] if is_imagenet else ())
     if isinstance(labels, dict):  # by the output's number, with gaps
         labels = [labels.get(str(number), number) for number in range(trained.classes or 0)]
+    card = Card(transform, tuple(map(str, labels)) or None, settings.get("license"), _GIVEN, test_transform)
+    if ours := config.get(OUR_KEY):
+        card, options["classifier_activation"] = Card.from_json(ours["card"]), ours["activation"]
     return replace(
         trained,
         options=options | ({} if trained.classes else {"include_top": False, "pooling": "avg"}),
         trained_with=unseen_fields(expand(**options)),
-        card=Card(transform, tuple(map(str, labels)) or None, settings.get("license"), _GIVEN, test_transform),
+        card=card,
         mean=settings["mean"],
         std=settings["std"],
     )

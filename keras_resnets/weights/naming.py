@@ -2,9 +2,12 @@
 
 import re
 from collections.abc import Callable, Collection
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+
+from keras_resnets.nets.architecture import Architecture
+from keras_resnets.nets.stems import STEMS
 
 
 class Dialect(NamedTuple):
@@ -74,6 +77,8 @@ TRANSFORMERS = TORCHVISION._replace(
     classifier="classifier.1",
 )
 
+_AFTER_A_POOL: dict[str, Any] = {"shortcut_conv": "downsample.1", "shortcut_bn": "downsample.2"}
+
 Namer = Callable[[str, str], str]
 
 
@@ -81,9 +86,14 @@ def dialect_of(names: Collection[str]) -> Dialect:
     """The dialect whose stem and classifier are among these tensors, or failing that torchvision's."""
     dialects = [d._replace(stems=(stem,)) for d in (TORCHVISION, CIFAR, TIMM_V2, TRANSFORMERS) for stem in d.stems]
     dialect = max(dialects, key=lambda d: (f"{d.stems[0][0]}.weight" in names, f"{d.classifier}.weight" in names))
-    if any(name.endswith("downsample.2.weight") for name in names):  # a pool comes first
-        return dialect._replace(shortcut_conv="downsample.1", shortcut_bn="downsample.2")
-    return dialect
+    return dialect._replace(**_AFTER_A_POOL) if any(name.endswith("downsample.2.weight") for name in names) else dialect
+
+
+def timm_dialect(net: Architecture) -> Dialect:
+    dialect = TORCHVISION if net.placement == TORCHVISION.placement else TIMM_V2
+    dialect = dialect._replace(stems=(dialect.stems[len(STEMS[net.stem].convs) > 1],))
+    is_after_a_pool = net.downsample == "average_pool" and net.placement == TORCHVISION.placement
+    return dialect._replace(**_AFTER_A_POOL) if is_after_a_pool else dialect
 
 
 def to_keras(state: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
@@ -96,3 +106,10 @@ def to_keras(state: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
             kernel = tensor.transpose(2, 3, 1, 0) if tensor.ndim == 4 else tensor.T
             tensors[re.sub(r"^(module\.|_orig_mod\.|resnet\.)+", "", name)] = kernel.astype(np.float32)
     return tensors
+
+
+def to_torch(tensors: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    state = {name: tensor.transpose(3, 2, 0, 1) if tensor.ndim == 4 else tensor.T for name, tensor in tensors.items()}
+    if (head := f"{TIMM_V2.classifier}.weight") in state:
+        state[head] = state[head][..., None, None]
+    return {name: np.ascontiguousarray(tensor) for name, tensor in state.items()}

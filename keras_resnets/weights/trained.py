@@ -90,8 +90,7 @@ class Trained:
         for name, variable in variables.items():
             variable.assign(tensors[name])
         if self.card:
-            names = self.card.class_names if keep_head else None
-            model.adopt(replace(self.card, class_names=names, given=self.card.given | given))
+            model.adopt(replace(self.card if keep_head else self.card.headless(), given=self.card.given | given))
 
     def _check(self, variables: dict[str, Any], tensors: dict[str, np.ndarray], net: str) -> None:
         problems = {

@@ -1,5 +1,6 @@
 """What the trainer needs from a backend: devices that hold a state and run the step on it."""
 
+import os
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from keras_resnets._backend.tensors import Tensor
 from keras_resnets.errors import UsageError
+from keras_resnets.recipes import Phase
 from keras_resnets.training.step import Arrays, Step
 
 
@@ -16,6 +18,9 @@ class Engine(Protocol):
     local_replicas: Sequence[int]  # those that this process feeds
     accelerated: bool
     xla: bool
+
+    def divide_cpu(self, replicas: int) -> None:
+        """If the only device is a CPU, and if that is faster, make it this many replicas that run side by side."""
 
     def scan(
         self,
@@ -32,15 +37,21 @@ class Engine(Protocol):
     def start(self, step: Step, state: Arrays) -> None:
         """Place the chief's state on every replica."""
 
-    def train(self, shards: Sequence[Arrays], rate: float, thaw: float) -> None:
+    def train(self, shards: Sequence[Arrays], rate: float, thaw: float, phase: Phase) -> None:
         """Take one step, with a shard of the batch for each local replica. See `Recipe.thaw`."""
 
-    def score(self, shards: Sequence[Arrays]) -> np.ndarray:
-        """The totals of one batch over all replicas."""
+    def logits(self, shards: Sequence[Arrays]) -> np.ndarray:
+        """Those of one batch, from all replicas."""
 
     def read(self, name: str) -> np.ndarray: ...
 
     def write(self, name: str, value: np.ndarray) -> None: ...
+
+
+def connect_workers(strategy: Any) -> None:
+    """They must meet before any other op runs."""
+    if os.environ.get("TF_CONFIG"):
+        create_engine(strategy, None)
 
 
 def create_engine(strategy: Any, xla: bool | None) -> Engine:

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from keras_resnets._backend.tensors import Tensor
+from keras_resnets.recipes import Phase
 from keras_resnets.training.step import Arrays, Step, Tensors
 
 
@@ -17,6 +18,9 @@ class JaxEngine:
 
     def __init__(self) -> None:
         self.accelerated = jax.default_backend() != "cpu"
+
+    def divide_cpu(self, replicas: int) -> None:
+        """XLA has its own way with the cores."""
 
     def scan(
         self,
@@ -32,18 +36,18 @@ class JaxEngine:
         return record
 
     def start(self, step: Step, state: Arrays) -> None:
-        def train(state: Tensors, batch: Tensors, rate: Tensor, thaw: Tensor, head_only: bool) -> Tensors:
-            return state | step.update(state, step.gradients(state, batch, head_only), rate, thaw)
+        def train(state: Tensors, batch: Tensors, rate: Tensor, thaw: Tensor, phase: Phase) -> Tensors:
+            return state | step.update(state, step.gradients(state, batch, phase), rate, thaw)
 
         self._state = jax.device_put(state)
         self._train = jax.jit(train, static_argnums=4)
-        self._score = jax.jit(step.score)
+        self._logits = jax.jit(step.logits)
 
-    def train(self, shards: Sequence[Arrays], rate: float, thaw: float) -> None:
-        self._state = self._train(self._state, shards[0], np.float32(rate), np.float32(thaw), thaw == 0)
+    def train(self, shards: Sequence[Arrays], rate: float, thaw: float, phase: Phase) -> None:
+        self._state = self._train(self._state, shards[0], np.float32(rate), np.float32(thaw), phase)
 
-    def score(self, shards: Sequence[Arrays]) -> np.ndarray:
-        return np.asarray(self._score(self._state, shards[0]))
+    def logits(self, shards: Sequence[Arrays]) -> np.ndarray:
+        return np.asarray(self._logits(self._state, shards[0]))
 
     def read(self, name: str) -> np.ndarray:
         return np.array(self._state[name])

@@ -10,8 +10,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from keras_resnets._backend import one_dnn
+from keras_resnets._backend import one_dnn, small_maps
+from keras_resnets._backend.swapping import swapping
 from keras_resnets._backend.tensors import Tensor
+from keras_resnets.recipes import Phase
 from keras_resnets.training.step import Arrays, Step, Tensors
 
 
@@ -39,6 +41,11 @@ class TensorFlowEngine:
         self.accelerated = bool(tf.config.list_logical_devices("GPU"))
         # On a CPU, oneDNN's kernels are faster than XLA's.
         self.xla = self.accelerated if xla is None else xla
+        self._side_by_side = 1
+
+    def divide_cpu(self, replicas: int) -> None:
+        if self.replicas == 1 and not (self.accelerated or self.xla):
+            self.replicas, self.local_replicas, self._side_by_side = replicas, range(replicas), replicas
 
     def scan(
         self,
@@ -89,37 +96,39 @@ class TensorFlowEngine:
         variables = self._variables = {name: self._copies(state[name]) for name in sorted(state)}
         strategy = self.strategy
         compiled: Any = partial(_traced, jit_compile=True) if self.xla else lambda function: function
-        gradients, update, score = compiled(step.gradients), compiled(step.update), compiled(step.score)
+        gradients, update, logits = compiled(step.gradients), compiled(step.update), compiled(step.logits)
+        if self._side_by_side > 1:  # traced once for all of them
+            gradients, logits = _traced(gradients), _traced(logits)
 
         def values() -> Tensors:
             return {name: tf.convert_to_tensor(variable) for name, variable in variables.items()}
 
-        def train_replica(batch: Tensors, rate: Tensor, thaw: Tensor, head_only: bool) -> None:
+        def train_device(shards: Sequence[Tensors], rate: Tensor, thaw: Tensor, phase: Phase) -> None:
             state = values()
-            # An input that is passed through has no device, and the all-reduce needs one.
-            shares = tf.nest.map_structure(tf.identity, gradients(state, batch, head_only))
+            shares = _sum([gradients(state, shard, phase) for shard in shards])
             summed = tf.distribute.get_replica_context().all_reduce("SUM", shares)
             for name, value in update(state, summed, rate, thaw).items():
                 variables[name].assign(value)
 
-        def train_all(batch: Tensors, rate: Tensor, thaw: Tensor, head_only: bool) -> None:
-            strategy.run(train_replica, (batch, rate, thaw, head_only))
+        def logits_device(shards: Sequence[Tensors]) -> Tensor:
+            return tf.concat([logits(values(), shard) for shard in shards], axis=0)
 
-        def score_all(batch: Tensors) -> Tensor:
-            return strategy.reduce("SUM", strategy.run(lambda shard: score(values(), shard), (batch,)), axis=None)
+        def train_all(batch: Any, rate: Tensor, thaw: Tensor, phase: Phase) -> None:
+            strategy.run(train_device, (batch, rate, thaw, phase))
 
-        swapping = one_dnn.swapping(one_dnn.for_training)
-        self._train, self._score = (_traced(f if self.xla else swapping(f)) for f in (train_all, score_all))
+        def logits_all(batch: Any) -> Tensor:
+            return strategy.gather(strategy.run(logits_device, (batch,)), axis=0)
 
-    def train(self, shards: Sequence[Arrays], rate: float, thaw: float) -> None:
+        rules = () if self.xla or self.accelerated else (small_maps.as_product, one_dnn.for_training)
+        self._train, self._logits = (_traced(swapping(*rules)(function)) for function in (train_all, logits_all))
+
+    def train(self, shards: Sequence[Arrays], rate: float, thaw: float, phase: Phase) -> None:
         with _explaining_failures():
-            self._train(
-                self._distribute(shards), tf.constant(rate, tf.float32), tf.constant(thaw, tf.float32), thaw == 0
-            )
+            self._train(self._distribute(shards), tf.constant(rate, tf.float32), tf.constant(thaw, tf.float32), phase)
 
-    def score(self, shards: Sequence[Arrays]) -> np.ndarray:
+    def logits(self, shards: Sequence[Arrays]) -> np.ndarray:
         with _explaining_failures():
-            return self._score(self._distribute(shards)).numpy()
+            return self._logits(self._distribute(shards)).numpy()
 
     def read(self, name: str) -> np.ndarray:
         return self._first(self._variables[name])
@@ -129,10 +138,18 @@ class TensorFlowEngine:
             copy.assign(value)
 
     def _distribute(self, shards: Sequence[Arrays]) -> Any:
-        by_replica = dict(zip(self.local_replicas, shards, strict=True))
-        return self.strategy.experimental_distribute_values_from_function(
-            lambda context: {k: tf.constant(v) for k, v in by_replica[context.replica_id_in_sync_group].items()}
-        )
+        by_replica, count = dict(zip(self.local_replicas, shards, strict=True)), self._side_by_side
+
+        def of_device(context: Any) -> list[Tensors]:
+            replicas = range(count * context.replica_id_in_sync_group, count * (context.replica_id_in_sync_group + 1))
+            return [{name: tf.constant(value) for name, value in by_replica[n].items()} for n in replicas]
+
+        return self.strategy.experimental_distribute_values_from_function(of_device)
+
+
+def _sum(results: Sequence[Any]) -> Any:
+    """A new tensor even for one result: an input that is passed through has no device, and the all-reduce needs one."""
+    return tf.nest.map_structure(lambda *values: tf.identity(tf.add_n(values)), *results)
 
 
 def _traced(function: Callable[..., Any], **options: Any) -> Any:

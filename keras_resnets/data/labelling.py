@@ -1,0 +1,114 @@
+"""From each split's images and labels, however they were given, to `Data` with one list of classes."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from keras_resnets.data.images import Source
+from keras_resnets.data.splits import Data, Split
+from keras_resnets.errors import UsageError, some
+from keras_resnets.tasks import CLASSIFICATION, task_named
+
+MAX_CLASSES = 1_000_000
+
+
+class Target(NamedTuple):
+    """What the caller said about the labels. See `load_data`."""
+
+    task: str = CLASSIFICATION.name
+    label: tuple[str, ...] = ()
+    group: str | None = None
+    separator: str | None = None
+    learned: tuple[str, ...] = ()  # the label columns of the model that the data is for
+
+
+class Labelled(NamedTuple):
+    """One split, by itself."""
+
+    images: Sequence[Source]
+    labels: np.ndarray
+    names: Sequence[str] | None = None
+    groups: np.ndarray | None = None
+    columns: Sequence[str] = ()
+
+
+def labelled(images: Sequence[Source], labels: Any, target: Target, names: Any = None) -> Labelled:
+    """From labels in an array or a list. `names` are those of the numbers, or of the columns."""
+    names = None if names is None else np.asarray(names).astype(str).tolist()
+    if len(labels) != len(images) if hasattr(labels, "__len__") else True:
+        raise UsageError(f"There are {len(images)} images, but labels of shape {np.shape(labels)}.")
+    if target.task != CLASSIFICATION.name:
+        return Labelled(images, *_by_task(labels, target, names))
+    if (labels := flat_labels(np.asarray(labels), len(images))).dtype.kind == "U":
+        names, labels = np.unique(labels, return_inverse=True)
+        return Labelled(images, labels, names.tolist())
+    if names is not None and labels.max() >= len(names):
+        raise UsageError(f"There are {len(names)} class names, but labels as high as {labels.max()}.")
+    return Labelled(images, labels, names)
+
+
+def _by_task(labels: Any, target: Target, names: list[str] | None) -> tuple[np.ndarray, Sequence[str] | None]:
+    """As the columns of a table. Lists of names are one column."""
+    import pandas as pd
+
+    from keras_resnets.data.tables import cells_of
+
+    is_list = isinstance(labels, list | tuple) and all(isinstance(row, list | tuple | set) for row in labels)
+    is_ragged = is_list and (len(set(map(len, labels))) > 1 or any(isinstance(x, str) for row in labels for x in row))
+    frame = pd.DataFrame({0: labels} if is_ragged else labels, columns=None if is_ragged else names)
+    values, found = task_named(target.task).read(cells_of(frame, "the labels", target, keeps_empty_rows=True))
+    return values, None if found == list(map(str, range(frame.shape[1]))) else found
+
+
+def flat_labels(labels: np.ndarray, count: int) -> np.ndarray:
+    if labels.ndim not in (1, 2) or len(labels) != count:
+        raise UsageError(f"There are {count} images, but labels of shape {labels.shape}.")
+    if labels.ndim == 2 and labels.shape[1] > 1:
+        if not (np.isin(labels, (0, 1)).all() and (labels.sum(axis=1) == 1).all()):
+            raise UsageError(
+                f"Labels of shape {labels.shape} must be one-hot, unless the task is multilabel or regression."
+            )
+        return labels.argmax(axis=1)
+    labels = labels.reshape(count)
+    if labels.dtype.kind == "O" and any(isinstance(label, float) and label % 1 > 0 for label in labels):
+        labels = np.array([label for label in labels if isinstance(label, float)])
+    if labels.dtype.kind in "SUO":
+        names = np.array([label.decode() if isinstance(label, bytes) else str(label) for label in labels])
+        missing = np.isin(np.char.strip(names), ("", "nan", "NaN", "<NA>", "NaT")) | [x is None for x in labels]
+        if missing.any():
+            raise UsageError(f"These images have no label: {some(np.flatnonzero(missing))}. Label or remove them.")
+        return names
+    if (wrong := ~((labels >= 0) & (labels < MAX_CLASSES) & (labels == np.floor(labels)))).any():
+        raise UsageError(
+            f"Labels must be whole numbers from 0 to {MAX_CLASSES - 1:,}, not {labels[wrong][0]}. "
+            "To predict numbers, pass --task regression."
+        )
+    return labels.astype(np.int64)
+
+
+def joined(name: str, parts: Mapping[str, Labelled], target: Target) -> Data:
+    first = next(iter(parts.values()))
+    own = {split: _names(part) for split, part in parts.items()}
+    everything = {name for names in own.values() for name in names}
+    named, is_as_given = any(part.names is not None for part in parts.values()), len(set(own.values())) == 1
+    if task_named(target.task).is_scaled and not (is_as_given or len(everything) == len(own[next(iter(own))])):
+        raise UsageError(f"The splits have different targets: {some(sorted(everything))}.")
+    if (first.columns and first.labels.ndim == 1) or not is_as_given:
+        by_value = (first.columns or not named) and all(re.fullmatch(r"[-+]?\d+", name) for name in everything)
+        classes = tuple(sorted(everything, key=(lambda name: (int(name), name)) if by_value else None))
+    else:
+        classes = own[next(iter(own))]
+    numbers = {name: number for number, name in enumerate(classes)}
+    splits = {split: Split(part.images, part.labels, groups=part.groups) for split, part in parts.items()}
+    for split, names in own.items():
+        if names != classes:
+            splits[split] = splits[split].relabelled(np.array([numbers[name] for name in names], int), len(classes))
+    columns = {"label": tuple(first.columns), "separator": target.separator}
+    return Data(name, splits, classes, named, task=task_named(target.task), **columns)  # type: ignore[arg-type]
+
+
+def _names(part: Labelled) -> tuple[str, ...]:
+    count = part.labels.shape[1] if part.labels.ndim == 2 else part.labels.max() + 1
+    return tuple(map(str, range(count)) if part.names is None else part.names)

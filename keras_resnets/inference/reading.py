@@ -1,0 +1,68 @@
+"""Images without labels, of which one that cannot be read costs only itself."""
+
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from keras_resnets._support import files
+from keras_resnets._support.progress import note
+from keras_resnets.data.arrays import as_images
+from keras_resnets.data.decoding import attempts, batched, centre_reader
+from keras_resnets.data.folders import image_files
+from keras_resnets.data.images import Source, name_of
+from keras_resnets.data.transform import Transform
+from keras_resnets.errors import Failure, UnreadableError, UsageError, some
+
+
+def as_sources(images: Any) -> Sequence[Source]:
+    """Each image of what a caller gives. A file that is named by itself must be read, whatever it looks like."""
+    if isinstance(images, str | os.PathLike | Image.Image):
+        images = [images]
+    items = images if hasattr(images, "shape") else list(images)
+    named = [isinstance(item, str | os.PathLike | Image.Image) for item in items]
+    if len(items) and not any(named):
+        rank = 1 + np.ndim(items[0])
+        is_one = rank == 2 or (rank == 3 and np.shape(items[0])[1] <= 4)
+        return as_images(np.asarray(items)[None] if is_one else items)
+    given = [files.as_path(item) if isinstance(item, str | os.PathLike) else item for item in items]
+    if missing := [item for item in given if isinstance(item, Path) and not item.exists()]:
+        raise UsageError(f"{some(missing)} does not exist.")
+    found: list[Source] = []
+    for item in given:
+        if isinstance(item, Path):
+            found += image_files(item) if item.is_dir() else [item]
+        else:
+            found += as_images([item])
+    if not found:
+        raise UsageError(f"There are no images in {some(given) or 'an empty list'}.")
+    return found
+
+
+class Readable:
+    def __init__(self, sources: Sequence[Source], transform: Transform, channels: int) -> None:
+        self.sources, self._read = sources, centre_reader(transform, channels)
+        self.failures: dict[int, Failure] = {}
+
+    def name(self, number: int) -> str:
+        return name_of(self.sources, number)
+
+    def batches(self, size: int, description: str) -> Iterator[tuple[Sequence[int], np.ndarray]]:
+        """The numbers and the pixels of the images that can be read. If there are none, that is an error."""
+        for batch in batched(self._each(description), size):
+            numbers, pixels = zip(*batch, strict=True)
+            yield numbers, np.stack(pixels)
+        if len(self.failures) == len(self.sources):
+            raise UnreadableError(list(self.failures.values()))
+        for failure in self.failures.values():
+            note(f"Cannot read {failure}")
+
+    def _each(self, description: str) -> Iterator[tuple[int, np.ndarray]]:
+        for number, image in enumerate(attempts(self._read, self.sources, description)):
+            if isinstance(image, Failure):
+                self.failures[number] = image
+            else:
+                yield number, image
