@@ -21,6 +21,7 @@ nav:
       - Train: guides/train.md
       - Data: guides/data.md
       - Fine-tune on your photos: guides/finetune.md
+      - Tables, several labels and numbers: guides/labels.md
       - Build your own net: guides/nets.md
       - Use as a backbone: guides/backbone.md
       - Many GPUs and machines: guides/devices.md

@@ -30,44 +30,83 @@ def camera_photos(folder: Path, count: int) -> Path:
     return folder
 
 
+def released(options: argparse.Namespace) -> tuple:
+    """The command of release 0.1.0, from a checkout of it."""
+    return "env", f"PYTHONPATH={options.released}", sys.executable, "-P", "-m", "keras_resnets"
+
+
+def scored(*command: object) -> tuple[float, float]:
+    """The seconds of a command, and the test accuracy that it prints."""
+    with tempfile.TemporaryFile("w+") as printed:
+        seconds, _ = measured(*command, out=printed)
+        printed.seek(0)
+        return seconds, float(re.findall(r"test accuracy ([\d.]+)%", printed.read())[0])
+
+
+def timed(job: str, contenders: dict[str, tuple], rounds: int, peer: str) -> list[dict]:
+    turns = [{name: measured(*command) for name, command in contenders.items()} for _ in range(rounds)]
+    return [
+        {
+            "job": job,
+            "contender": name,
+            "seconds": round(median(turn[name][0] for turn in turns), 1),
+            "peak (GB)": round(max(turn[name][1] for turn in turns), 2),
+            f"{peer}'s time over it": round(median(turn[peer][0] / turn[name][0] for turn in turns), 2),
+        }
+        for name in contenders
+    ]
+
+
+def photos(scratch: Path, count: int) -> Path:
+    with ProcessPoolExecutor(1) as pool:  # a command's peak memory would count that of its parent
+        return pool.submit(camera_photos, scratch / str(count), count).result()
+
+
 def predict(scratch: Path, options: argparse.Namespace) -> list[dict]:
     rows, export = [], scratch / "model.onnx"
-    seconds, peak = measured(COMMAND, "export", *RESNET50, export)
+    measured(COMMAND, "export", *RESNET50, export)
     for count in (1, 150):
-        with ProcessPoolExecutor(1) as pool:  # a command's peak memory would count that of its parent
-            photos = pool.submit(camera_photos, scratch / str(count), count).result()
+        folder = photos(scratch, count)
         contenders = {
-            "timm": (*PEERS, "timm", photos),
-            "ours": (COMMAND, "predict", *RESNET50, photos),
-            "ours, from the ONNX file": (COMMAND, "predict", export, photos),
+            "timm": (*PEERS, "timm", folder),
+            "ours": (COMMAND, "predict", *RESNET50, folder),
+            "ours, from the ONNX file": (COMMAND, "predict", export, folder),
+            "the same in OpenVINO": (COMMAND, "predict", export, folder, "--precision", "auto"),
         }
-        rounds = [{name: measured(*command) for name, command in contenders.items()} for _ in range(options.rounds)]
-        rows += [
-            {
-                "job": f"{count} photo{'s' * (count > 1)}",
-                "contender": name,
-                "seconds": round(median(turn[name][0] for turn in rounds), 1),
-                "peak (GB)": round(max(turn[name][1] for turn in rounds), 2),
-                "timm's time over it": round(median(turn["timm"][0] / turn[name][0] for turn in rounds), 2),
-            }
-            for name in contenders
-        ]
-    exporting = {
-        "job": "export to ONNX",
-        "contender": "ours",
-        "seconds": round(seconds, 1),
-        "peak (GB)": round(peak, 2),
+        rows += timed(f"{count} photo{'s' * (count > 1)}", contenders, options.rounds, "timm")
+    return rows
+
+
+def export(scratch: Path, options: argparse.Namespace) -> list[dict]:
+    rows = []
+    for job, extra in (("float32", ()), ("int8", ("--int8", options.sets[0]))):
+        commands = {"0.1.0": released(options), "ours": (COMMAND,)}
+        contenders = {n: (*c, "export", *RESNET50, scratch / f"{n}-{job}.onnx", *extra) for n, c in commands.items()}
+        rows += timed(job, contenders, options.rounds, "0.1.0")
+    return rows
+
+
+def cifar(scratch: Path, options: argparse.Namespace) -> list[dict]:
+    (folder,), (ours, theirs) = options.sets, options.epochs
+    train = ("train", folder, "--model", "resnet20", "--epochs")
+    results = {
+        ("ours", ours): scored(COMMAND, *train, ours, "--out", scratch / "ours"),
+        ("release 0.1.0", 10): scored(*released(options), *train, 10, "--out", scratch / "released"),
+        ("PyTorch, one cycle", theirs): scored(*PEERS, "one-cycle", folder, theirs),
     }
-    return [*rows, dict.fromkeys(rows[0]) | exporting]
+    return [
+        {
+            "contender": name,
+            "epochs": epochs,
+            "test accuracy (%)": accuracy,
+            "seconds": round(seconds),
+            "our time over it": round(results["ours", ours][0] / seconds, 2),
+        }
+        for (name, epochs), (seconds, accuracy) in results.items()
+    ]
 
 
 def finetune(scratch: Path, options: argparse.Namespace) -> list[dict]:
-    def scored(*command: object) -> tuple[float, float]:
-        with (scratch / "printed").open("w+") as printed:
-            seconds, _ = measured(*command, out=printed)
-            printed.seek(0)
-            return seconds, float(re.findall(r"test accuracy ([\d.]+)%", printed.read())[0])
-
     rows = []
     for folder, size, rate in (text.rsplit(":", 2) for text in options.sets):
         turns: dict[str, list[tuple[float, float]]] = {}
@@ -94,11 +133,16 @@ def finetune(scratch: Path, options: argparse.Namespace) -> list[dict]:
 
 
 if __name__ == "__main__":
-    races = {race.__name__: race for race in (predict, finetune)}
+    races = {race.__name__: race for race in (predict, export, finetune, cifar)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("race", choices=races)
-    parser.add_argument("sets", nargs="*", metavar="FOLDER:SIZE:RATE", help="with train/ and test/, and fastai's rate")
-    parser.add_argument("--epochs", type=int, nargs="*", default=[], help="to race beside the default")
+    parser.add_argument(
+        "sets", nargs="*", metavar="FOLDER", help="for finetune, as FOLDER:SIZE:RATE with fastai's rate"
+    )
+    parser.add_argument("--released", help="a checkout of release 0.1.0, for export and cifar")
+    parser.add_argument(
+        "--epochs", type=int, nargs="*", default=[], help="to race beside the default, or ours and PyTorch's"
+    )
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as place:

@@ -1,4 +1,4 @@
-"""The whole jobs of `commands.py`, as users of fastai and timm write them."""
+"""The whole jobs of `commands.py`, as users of fastai, timm and PyTorch write them."""
 
 import sys
 from pathlib import Path
@@ -30,5 +30,38 @@ def timm(folder: str) -> None:
             print(net(batch).softmax(1).topk(5))
 
 
+def one_cycle(folder: str, epochs: str) -> None:
+    """ResNet-20 on CIFAR-10, with the usual settings of a short run."""
+    import numpy as np
+    import torch
+    from peers import torch_batches, torch_resnet
+    from torchvision.datasets import ImageFolder
+    from turns import DTYPES
+
+    def read(split):
+        images, labels = zip(*ImageFolder(f"{folder}/{split}", np.asarray), strict=True)
+        return np.stack(images), torch.tensor(labels)
+
+    torch.manual_seed(0)
+    (images, labels), net = read("train"), torch_resnet(20)
+    batch, steps = torch_batches(images, 2), len(labels) // 128
+    optimizer = torch.optim.SGD(net.parameters(), 0.2, 0.9, weight_decay=5e-4, nesterov=True, fused=True)
+    cycle = {"total_steps": steps * int(epochs), "pct_start": 0.2, "anneal_strategy": "linear", "cycle_momentum": False}
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.2, **cycle)
+    for _ in range(int(epochs)):
+        for chosen in torch.randperm(len(labels)).split(128)[:steps]:
+            with torch.autocast("cpu", torch.bfloat16, enabled="bfloat16" in DTYPES):
+                loss = torch.nn.functional.cross_entropy(net(batch(chosen)), labels[chosen], label_smoothing=0.1)
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+            schedule.step()
+    images, labels = read("test")
+    with torch.inference_mode():
+        parts = torch.from_numpy(images).permute(0, 3, 1, 2).split(250)
+        guesses = torch.cat([net.eval()(part / 64 - 2).argmax(1) for part in parts])
+    print(f"test accuracy {(guesses == labels).float().mean():.2%}")
+
+
 if __name__ == "__main__":
-    {"fastai": fastai, "timm": timm}[sys.argv[1]](*sys.argv[2:])
+    {"fastai": fastai, "timm": timm, "one-cycle": one_cycle}[sys.argv[1]](*sys.argv[2:])

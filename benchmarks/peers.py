@@ -37,8 +37,7 @@ def stock_keras(depth: int, images: np.ndarray, labels: np.ndarray, batch_size: 
     model.fit(dataset, steps_per_epoch=10**6, callbacks=[tick], verbose=0, shuffle=False)
 
 
-def pytorch(depth: int, images: np.ndarray, labels: np.ndarray, batch_size: int, dtype: str, compiled: bool) -> None:
-    """Channels last, autocast, the fused optimiser, and augmentation as one gather for the batch."""
+def torch_resnet(depth: int):
     import torch
     import torchvision
     from torch import nn
@@ -59,26 +58,46 @@ def pytorch(depth: int, images: np.ndarray, labels: np.ndarray, batch_size: int,
             shortcut = f.pad(x[:, :, ::2, ::2], (0, 0, 0, 0, self.extra // 2, self.extra // 2)) if self.extra else x
             return self.branch(x).add_(shortcut).relu_()
 
-    padded, targets = f.pad(torch.from_numpy(images), (0, 0, 4, 4, 4, 4)), torch.from_numpy(labels)
-    pixels = torch.arange(images.shape[1])
-    clock = Clock(batch_size)
     if depth == 50:
         net = torchvision.models.resnet50(num_classes=10)
     else:
         widths = [16, *np.repeat([16, 32, 64], (depth - 2) // 6).tolist()]
         head = nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(64, 10)
         net = nn.Sequential(conv_bn(3, 16), nn.ReLU(True), *map(Unit, widths, widths[1:]), *head)
-    net = net.to(memory_format=torch.channels_last)
+    return net.to(memory_format=torch.channels_last)
+
+
+def torch_batches(images: np.ndarray, shift: int):
+    """A function from the numbers of some images to their shifted and mirrored pixels, as one gather."""
+    import torch
+
+    padded, pixels = (
+        torch.from_numpy(np.pad(images, [(0, 0), *[(shift, shift)] * 2, (0, 0)], "reflect")),
+        torch.arange(images.shape[1]),
+    )
+
+    def batch(chosen):
+        rows, columns = pixels + torch.randint(2 * shift + 1, (2, len(chosen), 1))
+        columns = torch.where(torch.rand(len(chosen), 1) < 0.5, columns.flip(1), columns)
+        return padded[chosen[:, None, None], rows[:, :, None], columns[:, None, :]].permute(0, 3, 1, 2) / 64 - 2
+
+    return batch
+
+
+def pytorch(depth: int, images: np.ndarray, labels: np.ndarray, batch_size: int, dtype: str, compiled: bool) -> None:
+    """Channels last, autocast and the fused optimiser."""
+    import torch
+
+    batch, targets = torch_batches(images, 4), torch.from_numpy(labels)
+    clock = Clock(batch_size)
+    net = torch_resnet(depth)
     optimizer = torch.optim.SGD(net.parameters(), 0.01, 0.9, weight_decay=1e-4, fused=True)
     forward = torch.compile(net) if compiled else net
 
     def step():
         chosen = torch.randint(len(targets), (batch_size,))
-        rows, columns = pixels + torch.randint(9, (2, batch_size, 1))
-        columns = torch.where(torch.rand(batch_size, 1) < 0.5, columns.flip(1), columns)
-        x = padded[chosen[:, None, None], rows[:, :, None], columns[:, None, :]].permute(0, 3, 1, 2) / 64 - 2
         with torch.autocast("cpu", torch.bfloat16, enabled=dtype == "bfloat16"):
-            loss = f.cross_entropy(forward(x), targets[chosen])
+            loss = torch.nn.functional.cross_entropy(forward(batch(chosen)), targets[chosen])
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()

@@ -196,34 +196,41 @@ PAPER_IMAGENET = Recipe(
 FAST = Recipe(
     "fast",
     optimizer="muon",
-    learning_rate=0.03,
-    weight_decay=0.05,
+    learning_rate=0.045,
+    momentum=0.8,
+    weight_decay=0.06,
     schedule="linear",
     ramp=0.05,
     label_smoothing=0.1,
     shift=2,
+    sizes=(0.5, 0.5, 0.625, 0.75, 0.75, 1.0),
+    alternate_flips=True,
+    calibrate=True,
+    cpu_replicas=2,
 )
-"""One short cycle, tuned for ResNet-20 on a validation split of CIFAR-10."""
+"""One short cycle with small images first, tuned for ResNet-20 on a validation split of CIFAR-10."""
 
 FINETUNE = Recipe(
     "finetune",
-    epochs=15,
+    epochs=10,
     batch_size=32,
     optimizer="adamw",
     learning_rate=3e-3,
+    momentum=0.7,
     weight_decay=0.01,
     schedule="linear",
-    ramp=0.05,
+    ramp=0.15,
     label_smoothing=0.1,
     balance=1.0,
-    zoom=(1.0, 1.3),
-    head_only=0.35,
-    backbone_rate=0.5,
-    stage_decay=0.3,
-    freeze_bn=True,
+    zoom=(1.0, 1.15),
+    backbone_rate=0.09,
     validation=0.1,
+    frozen_stages=2,
+    relative_rates=True,
+    alternate_flips=True,
+    calibrate=True,
 )
-"""For pretrained weights: first the head, then the backbone, at rates that fall towards the stem."""
+"""For pretrained weights: all after the first stage trains from the first step on, with BN."""
 
 
 class Outline(NamedTuple):
@@ -252,11 +259,16 @@ def _fast(net: Needs) -> Recipe:
     height, width, channels = (side or 32 for side in net.input_shape)
     # Grey images are mostly digits, letters or scans, whose mirror image means something else.
     recipe = FAST.replace(flip=channels != 1, shift=min(height, width) // 16)
-    return recipe.replace(shift=0, zoom=(1.0, 1.5)) if net.stem != "cifar" else recipe
+    if net.stem != "cifar":
+        return recipe.replace(shift=0, zoom=(1.0, 1.5), sizes=(1.0,), cpu_replicas=1)
+    can_shrink = min(height, width) >= 28 and getattr(net, "takes_any_size", True)
+    return recipe if can_shrink else recipe.replace(sizes=(1.0,))
 
 
 def _finetune(net: Needs) -> Recipe:
-    return FINETUNE.replace(flip=net.input_shape[2] != 1)
+    # A stem for other bands than grey or RGB is only a guess, so it must train.
+    channels = net.input_shape[2]
+    return FINETUNE.replace(flip=channels != 1, frozen_stages=FINETUNE.frozen_stages * (channels in (1, 3)))
 
 
 RECIPES = {"fast": _fast, "paper": _paper, "finetune": _finetune}

@@ -113,6 +113,9 @@ def short_runs(monkeypatch):
         photo_folder(Path(name), {"red": 6, "green": 6, "blue": 6}, size)
     for name in ("photo.jpg", "seven.png"):
         shutil.copy("photos/red/0.png", name)
+    photos = enumerate(sorted(Path("cifar10").glob("*/*")))
+    rows = (f"{path},{'ab'[n % 2]},{['rust', 'rust miner', ''][n % 3]},{n / 4},{n // 2}\n" for n, path in photos)
+    Path("leaves.csv").write_text("image,kind,diseases,severity,plant\n" + "".join(rows))
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """What this machine is good at."""
 
 import ctypes
+import gc
 import os
 import platform
 from functools import cache
@@ -61,3 +62,10 @@ def keep_freed_memory() -> None:
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(mmap_threshold, 2**25)
         mallopt(trim_threshold, 2**30)
+
+
+def give_back_freed_memory() -> None:
+    """Between two tasks that each need much, and that glibc would serve from different heaps."""
+    gc.collect()
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

@@ -17,6 +17,7 @@ import tensorflow as tf
 
 from keras_resnets._backend.tensors import Tensor
 
+_X86 = ("x86_64", "AMD64")
 _PREFIX = "_MklNative"
 _FORWARD = ("Conv2D", "FusedBatchNormV3")
 _BACKWARD = ("Conv2DBackpropInput", "Conv2DBackpropFilter", "FusedBatchNormGradV3")
@@ -35,9 +36,12 @@ def for_training(op: tf.Operation) -> Sequence[Tensor] | None:
 
 def for_inference(op: tf.Operation) -> Sequence[Tensor] | None:
     """One op for a conv with constant weights and the bias, sum or ReLU that follows it."""
-    for place, tensor in enumerate(op.inputs if _gains(op) else ()):
+    for place, tensor in enumerate(op.inputs if op.outputs[0].dtype == tf.float32 else ()):
         conv = tensor.op
         if conv.type not in ("Conv2D", _PREFIX + "FusedConv2D"):
+            continue
+        # Where TensorFlow uses oneDNN itself, it misses only that a kernel from outside the graph is constant.
+        if not (_is_ours_to_use() or (_is_used_on_cpu() and conv.inputs[1].op.type == "Placeholder")):
             continue
         done = () if conv.type == "Conv2D" else tuple(name.decode() for name in conv.get_attr("fused_ops"))
         others = [other for number, other in enumerate(op.inputs) if number != place]
@@ -65,6 +69,10 @@ def is_on() -> bool:
     return IsMklEnabled()
 
 
+def _is_used_on_cpu() -> bool:
+    return is_on() and platform.machine() in _X86 and not tf.config.get_visible_devices("GPU")
+
+
 def _gains(op: tf.Operation) -> bool:
     return op.outputs[0].dtype == tf.float32 and _is_ours_to_use()
 
@@ -73,7 +81,7 @@ def _gains(op: tf.Operation) -> bool:
 def _is_ours_to_use() -> bool:
     """Whether this CPU has the kernels and neither it nor the user has decided on them."""
     decided = "TF_ENABLE_ONEDNN_OPTS" in os.environ or tf.config.get_visible_devices("GPU")
-    if decided or platform.machine() not in ("x86_64", "AMD64"):
+    if decided or platform.machine() not in _X86:
         return False
     try:
         from tensorflow.python.framework import op_def_registry, ops

@@ -40,6 +40,10 @@ class Card:
     def classes_of(self, outputs: int) -> int:
         return task_named(self.task).classes_of(outputs)
 
+    def rules_out(self, task: str) -> bool:
+        """Only a head that we trained is known to do one task and no other."""
+        return bool(self.memory and self.class_names) and self.task != task
+
     def headless(self) -> "Card":
         """Without all that belongs to the last layer."""
         return Card(self.transform, None, self.licence, self.given, self.test_transform, self.memory)

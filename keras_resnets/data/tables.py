@@ -61,7 +61,7 @@ def read_table(table: Path | pd.DataFrame, target: Target) -> dict[str | None, L
     if not Path("C:/").is_absolute():
         cells.refuse(paths.str.match("[A-Za-z]:/"), files, "That is on a Windows drive. Make it relative to the table.")
     _check_repeats(cells, files, paths, labels)
-    groups = None if group is None else pd.util.hash_array(cells.text(group).to_numpy(object))
+    groups = None if group is None else pd.util.hash_array(cells.names(group).str.casefold().to_numpy(object))
     splits = cells.frame[split].str.lower().map(SPLIT_NAMES).to_numpy() if split else np.full(len(paths), None)
     return {
         name: Labelled(

@@ -89,7 +89,6 @@ def export(
     tolerance = FLOAT_TOLERANCE if int8 is None and is_exact else INT8_TOLERANCE
     with files.replacing(out, out.suffix.lower()) as draft:
         with net.in_float32(), deep_recursion(), muted(1, 2), warnings.catch_warnings(action="ignore"):
-            served(images[:1])  # Keras exports only a model that has been called
             kind.write(Order(served, draft, card, calibration))
             difference, agreement = _compare(net, kind.load(draft), images)
         if not difference <= tolerance:

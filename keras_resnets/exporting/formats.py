@@ -4,12 +4,14 @@ import json
 import re
 import tempfile
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import keras
 import numpy as np
 
+from keras_resnets._backend.hardware import give_back_freed_memory
 from keras_resnets.inference.runtimes import RUNTIMES
 from keras_resnets.nets.model import require_ours
 from keras_resnets.weights import timm_folder
@@ -41,11 +43,22 @@ class Format(NamedTuple):
     needs_tensorflow: bool = True
 
 
-def _signature(model: keras.Model) -> list[keras.InputSpec]:
-    return [keras.InputSpec("float32", model.input_shape, name="images")]
+def _export(order: Order, kind: str, **options: Any) -> None:
+    model, signature = order.model, [keras.InputSpec("float32", order.model.input_shape, name="images")]
+    size = order.card["transform"]["size"]
+    model(np.zeros((1, *size, model.input_shape[3]), "float32"))  # Keras exports only a model that has been called
+    model.export(str(order.path), kind, verbose=False, input_signature=signature, **options)
 
 
 def _write_onnx(order: Order) -> None:
+    _write_float_onnx(order)
+    give_back_freed_memory()
+    if order.calibration is not None:
+        _quantise_onnx(order.path, order.calibration)
+        give_back_freed_memory()
+
+
+def _write_float_onnx(order: Order) -> None:
     import onnx
 
     graph = _onnx_graph(order.model)
@@ -57,8 +70,6 @@ def _write_onnx(order: Order) -> None:
         value.type.tensor_type.shape.dim[0].dim_param = "batch"
     onnx.helper.set_model_props(graph, {key: json.dumps(value) for key, value in order.card.items()})
     onnx.save(graph, order.path)
-    if order.calibration is not None:
-        _quantise_onnx(order.path, order.calibration)
 
 
 def _onnx_graph(model: keras.Model) -> Any:
@@ -98,7 +109,7 @@ def _quantise_onnx(path: Path, images: np.ndarray) -> None:
     from onnxruntime import quantization
 
     class Reader(quantization.CalibrationDataReader):
-        batches = ({"images": images[start : start + 8].astype(np.float32)} for start in range(0, len(images), 8))
+        batches = ({"images": image[None].astype(np.float32)} for image in images)
 
         def get_next(self) -> dict[str, np.ndarray] | None:
             return next(self.batches, None)
@@ -106,6 +117,8 @@ def _quantise_onnx(path: Path, images: np.ndarray) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         prepared = Path(scratch, "prepared.onnx")
         quantization.quant_pre_process(path, prepared, skip_symbolic_shape=True)
+        floats = _float_nodes(prepared)
+        give_back_freed_memory()
         quantization.quantize_static(
             prepared,
             path,
@@ -115,7 +128,7 @@ def _quantise_onnx(path: Path, images: np.ndarray) -> None:
             activation_type=quantization.QuantType.QUInt8,
             # The classifier and attention stay float: they cost nothing, and rounding them makes ties.
             op_types_to_quantize=["Conv", "Relu", "Add", "MaxPool", "AveragePool", "Pad"],
-            nodes_to_exclude=_float_nodes(prepared),
+            nodes_to_exclude=floats,
         )
 
 
@@ -132,15 +145,11 @@ def _write_litert(order: Order) -> None:
     if (images := order.calibration) is not None:
         options["optimizations"] = [tf.lite.Optimize.DEFAULT]
         options["representative_dataset"] = lambda: ([image[None].astype(np.float32)] for image in images)
-    order.model.export(str(order.path), "litert", verbose=False, input_signature=_signature(order.model), **options)
+    _export(order, "litert", **options)
 
 
 def _load_file(path: Path) -> Runner:
     return RUNTIMES[path.suffix].open(path).run
-
-
-def _write_saved_model(order: Order) -> None:
-    order.model.export(str(order.path), "tf_saved_model", verbose=False, input_signature=_signature(order.model))
 
 
 def _load_saved_model(path: Path) -> Runner:
@@ -184,7 +193,9 @@ FORMATS = {
         suffix=".keras",
         needs_tensorflow=False,
     ),
-    "savedmodel": Format("TensorFlow", _write_saved_model, _load_saved_model, needs_stock_layers=True),
+    "savedmodel": Format(
+        "TensorFlow", partial(_export, kind="tf_saved_model"), _load_saved_model, needs_stock_layers=True
+    ),
     "timm": Format(
         "our reader of timm's folders",
         lambda order: timm_folder.write(require_ours(order.model), order.path),

@@ -100,8 +100,7 @@ def evaluate(
 
 
 def _for_task(classifier: Classifier, data: Data) -> Classifier:
-    """Only a model that we trained knows its task. Any other is taken to do what the data asks."""
-    if classifier.card.memory and classifier.card.task != data.task.name:
+    if classifier.card.rules_out(data.task.name):
         raise UsageError(f"The model was trained for {classifier.card.task}, and not for {data.task.name}.")
     return classifier._replace(card=replace(classifier.card, task=data.task.name))
 

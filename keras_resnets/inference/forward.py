@@ -117,8 +117,14 @@ def _on_arrays(forward: Callable[[Tensor], Tensor]) -> Forward:
 
 
 def frozen(function: Callable[[Tensor], Tensor], layers: Iterable[keras.Layer]) -> Callable[[Tensor], Tensor]:
-    """Compile a function with these layers' weights as constants, which oneDNN then lays out only once."""
-    constants = [(weight, weight.numpy()) for layer in layers for weight in layer.weights]
+    """Compile a function with these layers' weights fixed, so that oneDNN lays them out only once.
+
+    TensorFlow copies a graph's constants many times as it optimises it, so the large kernels stay outside of it.
+    """
+    layers = list(layers)
+    outside = {id(part.kernel) for layer in layers for part in layer._flatten_layers() if _is_fused(part)}
+    weights = (weight for layer in layers for weight in layer.weights)
+    constants = [(w, ops.convert_to_tensor(w.numpy()) if id(w) in outside else w.numpy()) for w in weights]
 
     def call(x: Tensor) -> Tensor:
         with keras.StatelessScope(constants):
@@ -130,6 +136,12 @@ def frozen(function: Callable[[Tensor], Tensor], layers: Iterable[keras.Layer]) 
     from keras_resnets._backend.swapping import swapping
 
     return compiled(swapping(one_dnn.for_inference)(call))
+
+
+def _is_fused(layer: keras.Layer) -> bool:
+    """Whether it is a conv that `one_dnn.for_inference` gives its own op."""
+    is_usual = type(layer) is keras.layers.Conv2D and layer.use_bias and layer.groups == 1
+    return is_usual and layer.compute_dtype == "float32" and layer.dilation_rate == (1, 1)
 
 
 def batches(model: ResNet, images: np.ndarray) -> Iterator[Tensor]:

@@ -53,7 +53,7 @@ def for_model(card: Card, outputs: int, data: Data, split: Split) -> Split:
 
 def order_for(card: Card, outputs: int, data: Classes) -> list[int] | None:
     """The model's number for each class, if it has just these, so that its head can train on."""
-    if (count := data.task.classes_of(outputs)) != len(data.classes) or (card.memory and card.task != data.task.name):
+    if (count := data.task.classes_of(outputs)) != len(data.classes) or card.rules_out(data.task.name):
         return None
     # Bare numbers are the outputs, unless their names came with published weights and so with other images.
     by_number = not card.class_names or (not data.named and "class_names" in card.given)

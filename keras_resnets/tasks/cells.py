@@ -1,6 +1,7 @@
 """The label cells of a table, as people type them. What could mean two things is refused, with its place."""
 
 import re
+import unicodedata
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
@@ -49,6 +50,10 @@ class Cells:
         self.refuse(cells.isin(_MISSING), column, "That stands for a missing value. Fill it in, or rename the class.")
         return cells
 
+    def names(self, column: str, may_be_empty: bool = False) -> "Series":
+        """macOS stores an accent apart from its letter, and other systems store them as one character."""
+        return self.text(column, may_be_empty).str.normalize("NFC")
+
     def are_flags(self, column: str) -> bool:
         return all(value.lower() in _FLAGS for value in self.frame[column].unique())
 
@@ -90,5 +95,6 @@ def check_spellings(names: list[str], source: str) -> None:
     """`Rust` beside `rust` is a slip of the hand or another class. `A` beside `a` is a letter."""
     seen: dict[str, str] = {}
     for name in names:
-        if len(name) > 1 and (first := seen.setdefault(" ".join(name.casefold().split()), name)) != name:
+        plain = unicodedata.normalize("NFKC", name).casefold().split()
+        if len(name) > 1 and (first := seen.setdefault(" ".join(plain).strip(". \0"), name)) != name:
             raise UsageError(f"{source} has both {first!r} and {name!r}. Spell them alike, or more apart.")

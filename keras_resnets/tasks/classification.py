@@ -25,7 +25,7 @@ def _read(cells: Cells) -> Labels:
     column, *others = cells.columns
     if others:
         raise UsageError(f"Several label columns ({some(cells.columns)}) need --task multilabel or regression.")
-    text = cells.text(column)
+    text = cells.names(column)
     if cells.are_numbers(column):
         is_fraction = ~text.str.fullmatch(r"[-+]?[0-9]+([.,]0{1,2})?")
         cells.refuse(is_fraction, column, "A fraction is not a class. To predict numbers, pass --task regression.")

@@ -26,7 +26,7 @@ def _read(cells: Cells) -> Labels:
     column, *others = cells.columns
     if others or (cells.are_flags(column) and cells.separator is None):
         return np.column_stack([cells.flags(name) for name in cells.columns]), cells.columns
-    text = cells.text(column, may_be_empty=True)
+    text = cells.names(column, may_be_empty=True)
     if cells.separator is None:
         cells.refuse(text.str.contains("[,;|]"), column, "Names are separated by spaces, unless --separator says how.")
     kinds, distinct = text.factorize()

@@ -23,7 +23,7 @@ from keras_resnets.zoo.loading import keywords_of, load_model
 
 SMALL_IMAGE = 64  # up to here, the CIFAR nets and stem suit
 MANY_IMAGES = 5000  # from here on, the steps that a recipe saves repay the tracing that it costs
-PHOTO_NET, PHOTO_WEIGHTS = "resnet18", "hf://timm/resnet18.tv_in1k"
+PHOTO_NET = "resnet18"
 
 ImageSize = int | tuple[int, int] | str
 
@@ -108,7 +108,7 @@ def choose_model(model: Any, weights: Any, profile: Profile) -> Net:
 
 def pretrained_for_photos(profile: Profile) -> Net:
     try:
-        return choose_model(PHOTO_NET, PHOTO_WEIGHTS, profile)
+        return choose_model(PHOTO_NET, "imagenet", profile)
     except DownloadError as error:
         advice = "Photos are fine-tuned from ImageNet weights by default. To train from scratch, pass --weights none."
         raise UsageError(f"{advice} {error}") from error
@@ -176,6 +176,8 @@ def _refit(model: ResNet, profile: Profile) -> ResNet:
         net = replace(net, classifier_activation=profile.task.activations[0])
     copy = ResNet(net, prefix=model.prefix, changes=trained.changes_for(net, keeps_head))
     trained.load_into(copy, keep_head=keeps_head)
+    if model.is_trained and not keeps_head and (head := net_of(copy).head):
+        head.kernel.assign(np.zeros(head.kernel.shape, "float32"))  # so that no noise reaches the trained layers
     if not (keeps_head or _inherit_classes(model, copy, profile)):  # other classes mean other images
         copy.adopt(copy.card.transforming(pixel_range=None))
     copy.frozen = [role for role in model.frozen if keeps_head or role != "classifier"]

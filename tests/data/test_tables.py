@@ -52,6 +52,7 @@ SAVED = {
     "pandas' index": table([(str(n), *row) for n, row in enumerate(ROWS)], ("", *HEADER)),
     "the header in capitals, and twice": table(ROWS[:1], map(str.upper, HEADER))
     + table(ROWS[1:], map(str.upper, HEADER)),
+    "an accent apart from its letter": table().replace("é", "e\u0301"),
     "thousands": table().replace("1200", '"1,200"'),
 }
 

@@ -1,6 +1,8 @@
 """No file of the user's is lost."""
 
+import io
 import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +10,7 @@ import pytest
 from helpers import photo_folder, scramble
 
 import keras_resnets as kr
+from keras_resnets._support import progress
 from keras_resnets.analysis import report
 
 WRITERS = {
@@ -90,3 +93,10 @@ def test_a_harmed_run_is_mended_or_says_what_can_be_done(digits_run, name, harm)
         kr.train("digits", out="run")
         assert Path("run", name).stat().st_size > 70
     np.testing.assert_array_equal(kr.load_model("run").get_weights()[-1], digits_run.model.get_weights()[-1])
+
+
+def test_a_progress_bar_shows_in_a_notebook_and_not_in_a_log(monkeypatch):
+    for module, shows in (("ipykernel.iostream", True), ("io", False)):
+        monkeypatch.setattr(sys, "stderr", stream := type("Stream", (io.StringIO,), {"__module__": module})())
+        assert list(progress.track(range(3), "Reading")) == [0, 1, 2]
+        assert ("Reading" in stream.getvalue()) == shows

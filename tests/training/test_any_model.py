@@ -84,7 +84,7 @@ def test_the_head_trains_first_with_its_own_bn_and_the_backbones_stays_frozen(no
     base = backbone()
     model = keras.Sequential([base, layers.Dense(5), layers.BatchNormalization(), layers.Dense(3)])
     before = model.get_weights()
-    kr.train(noise, model, recipe=kr.recipes.FINETUNE.replace(head_only=1.0, epochs=2), image_size=8)
+    kr.train(noise, model, recipe=kr.recipes.FINETUNE.replace(head_only=1.0, freeze_bn=True, epochs=2), image_size=8)
     changed = [not np.array_equal(a, b) for a, b in zip(before, model.get_weights(), strict=True)]
     assert not any(changed[: len(base.weights)])
     assert all(changed[len(base.weights) + 2 :])

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 import tensorflow as tf
-from helpers import assert_same_weights, python, rows_in, scramble, wait_for
+from helpers import assert_same_weights, python, rows_in, scramble, static, wait_for
 
 import keras_resnets as kr
 from keras_resnets.training import flat, step
@@ -198,3 +198,34 @@ model.fit(np.load("images.npy"), np.arange(2), epochs=4, verbose=0)
         [row["probabilities"][0] for row in kr.predict(model, images)],
     ]
     np.testing.assert_allclose(found, expected, 1e-3)
+
+
+def test_two_replicas_on_a_cpu_train_as_two_devices_do_and_the_run_continues_on_one():
+    data = (static(128), np.arange(128) % 3), (static(70, seed=1), np.arange(70) % 3)
+    recipe, options = kr.Recipe(epochs=2, batch_size=64, learning_rate=0.01), {"precision": "float32"}
+    halves = kr.train(data, "resnet8", recipe=recipe.replace(cpu_replicas=2), out="halves", **options)
+    strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
+    devices = kr.train(data, "resnet8", recipe=recipe, strategy=strategy, out="devices", **options)
+    assert halves.record["replicas"] == 2
+    assert halves.record["results"]["test"] == pytest.approx(devices.record["results"]["test"], rel=1e-4)
+    assert_same_weights(halves.model, devices.model, 1e-4)
+    longer = recipe.replace(cpu_replicas=2, epochs=3)
+    assert kr.train(data, "resnet8", recipe=longer, xla=True, out="halves", **options).record["replicas"] == 1
+
+
+@pytest.mark.parametrize(
+    ("side", "stride", "padding"), [(3, 1, "SAME"), (6, 2, "SAME"), (7, 2, "VALID"), (1, 1, "SAME")]
+)
+def test_a_conv_as_a_product_of_matrices_has_the_same_value_and_gradients(side, stride, padding):
+    x, kernel = tf.random.normal((2, side, side + (side > 6), 128)), tf.random.normal((3, 3, 128, 256))
+
+    def conv():
+        with tf.GradientTape() as tape:
+            tape.watch([x, kernel])
+            y = tf.sin(tf.nn.conv2d(x, kernel, stride, padding) / 30)
+        return y, *tape.gradient(y, [x, kernel])
+
+    traced = tf.function(swapping(small_maps.as_product)(conv), autograph=False).get_concrete_function()
+    assert sum(op.type == "MatMul" for op in traced.graph.get_operations()) == 3
+    for found, expected in zip(traced(), conv(), strict=True):
+        np.testing.assert_allclose(found, expected, atol=1e-4)

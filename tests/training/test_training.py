@@ -178,7 +178,7 @@ def test_a_run_is_never_overwritten(noise, tmp_path):
         kr.train(noise, "resnet8", out=tmp_path)
 
 
-def test_finetuning_gives_a_fresh_head_and_leaves_bn_alone(digits_run, tmp_path):
+def test_finetuning_gives_a_fresh_head_and_leaves_the_first_stage_alone(digits_run, tmp_path):
     photos = photo_folder(tmp_path / "photos", {"red": 30, "green": 4, "blue": 1})
     start = digits_run.model
     run = kr.train(photos, start, epochs=3)
@@ -186,14 +186,14 @@ def test_finetuning_gives_a_fresh_head_and_leaves_bn_alone(digits_run, tmp_path)
     assert run.record["settings"]["data"]["images"].keys() == {"train", "val"}
     tuned = kr.load_model(run.folder)
     assert (tuned.class_names, start.class_names) == (["blue", "green", "red"], list("0123456789"))
-    assert_same_weights(tuned.get_layer("stage2_unit1_bn1"), start.get_layer("stage2_unit1_bn1"), 0)
+    assert_same_weights(tuned.get_layer("stage1_unit1_bn1"), start.get_layer("stage1_unit1_bn1"), 0)
     assert not np.array_equal(*(model.get_layer("stage2_unit1_conv1").kernel for model in (tuned, start)))
 
 
 def test_only_the_head_trains_at_first(noise):
     model = scramble(kr.ResNetV1(8, **SMALL))
     before = model.get_weights()
-    kr.train(noise, model, recipe=recipes.FINETUNE.replace(head_only=1.0, epochs=1))
+    kr.train(noise, model, recipe=recipes.FINETUNE.replace(head_only=1.0, freeze_bn=True, epochs=1))
     changed = [not np.array_equal(a, b) for a, b in zip(before, model.get_weights(), strict=True)]
     assert changed == [False] * (len(before) - 2) + [True] * 2
 
@@ -286,7 +286,7 @@ def test_a_run_continues_by_its_own_recipe_after_the_named_one_has_changed(noise
     first = kr.train(noise, "resnet8", epochs=2, out="run")
     monkeypatch.setattr(recipes, "FAST", recipes.FAST.replace(learning_rate=0.5))
     assert kr.train(noise, "resnet8", epochs=2, out="run").record == first.record
-    for other in ({}, {"epochs": 3}, {"recipe": recipes.FAST, "epochs": 2}):
+    for other in ({}, {"epochs": 3, "lr": 0.5}, {"recipe": recipes.FAST, "epochs": 2}):
         with pytest.raises(kr.UsageError, match="other settings"):
             kr.train(noise, "resnet8", out="run", **other)
 
