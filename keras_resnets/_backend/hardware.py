@@ -4,6 +4,8 @@ import ctypes
 import gc
 import os
 import platform
+import shutil
+import subprocess
 from functools import cache
 from pathlib import Path
 
@@ -41,17 +43,48 @@ def has_accelerator() -> bool:
 def native_half() -> str | None:
     """The 16-bit type that the backend's default device multiplies faster than float32, if any."""
     if keras.backend.backend() == "jax":
-        return "bfloat16" if has_accelerator() else None
+        import jax
+
+        if jax.default_backend() != "gpu":
+            return "bfloat16" if jax.default_backend() == "tpu" else None
+        capabilities = (str(getattr(device, "compute_capability", "")) for device in jax.local_devices())
+        return _half_of_nvidia(min(int(text.split(".")[0]) if text[:1].isdigit() else 0 for text in capabilities))
     if keras.backend.backend() != "tensorflow":
         return None
     import tensorflow as tf
 
     if gpus := tf.config.get_visible_devices("GPU"):
         major = min(tf.config.experimental.get_device_details(gpu).get("compute_capability", (0,))[0] for gpu in gpus)
-        return "bfloat16" if major >= 8 else "float16" if major == 7 else None
+        return _half_of_nvidia(major)
     cpu = Path("/proc/cpuinfo")
     has_kernels = cpu.exists() and os.environ.get("TF_ENABLE_ONEDNN_OPTS") != "0"
-    return "bfloat16" if has_kernels and "avx512_bf16" in cpu.read_text() else None
+    return "bfloat16" if has_kernels and "avx512_bf16" in cpu.read_text("utf-8") else None
+
+
+def _half_of_nvidia(generation: int) -> str | None:
+    return "bfloat16" if generation >= 8 else "float16" if generation == 7 else None
+
+
+def xla_works() -> bool:
+    """On TensorFlow's GPUs. Apple's have no XLA, and it has no deterministic gradient of max pooling."""
+    import tensorflow as tf
+
+    try:
+        from tensorflow.python.framework.config import is_op_determinism_enabled
+    except ImportError:  # it is private
+        return False
+    details = map(tf.config.experimental.get_device_details, tf.config.get_visible_devices("GPU"))
+    return all("compute_capability" in known for known in details) and not is_op_determinism_enabled()
+
+
+def note_idle_gpu() -> None:
+    """Say so if an NVIDIA GPU is there, and neither usable nor hidden on purpose."""
+    if has_accelerator() or "CUDA_VISIBLE_DEVICES" in os.environ or not (program := shutil.which("nvidia-smi")):
+        return
+    if subprocess.run([program, "-L"], capture_output=True).stdout.startswith(b"GPU"):
+        fix = 'pip install "jax[cuda12]"' if keras.backend.backend() == "jax" else 'pip install "tensorflow[and-cuda]"'
+        where = " Windows needs WSL 2 for that." * (platform.system() == "Windows")
+        note(f"This machine has an NVIDIA GPU that {keras.backend.backend()} cannot use. Run: {fix}.{where}")
 
 
 @cache

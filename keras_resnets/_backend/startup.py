@@ -19,6 +19,8 @@ from keras_resnets._support.files import as_path, json_object
 _UNUSED_BY_US = ("jax", "matplotlib", "pandas", "scipy", "sklearn")
 _owns_process = False
 
+CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1  # that we may use
+
 
 @contextmanager
 def muted(*descriptors: int) -> Iterator[None]:
@@ -26,7 +28,7 @@ def muted(*descriptors: int) -> Iterator[None]:
     sys.stdout.flush()
     saved = [os.dup(descriptor) for descriptor in descriptors]
     try:
-        with Path(os.devnull).open("w") as sink:
+        with Path(os.devnull).open("wb") as sink:
             for descriptor in descriptors:
                 os.dup2(sink.fileno(), descriptor)
         yield
@@ -69,7 +71,7 @@ def leave_cores_to(replicas: int) -> None:
 
     TensorFlow decides on those once for a process, before its first op, so only the command line's is changed.
     """
-    if _owns_process and (os.cpu_count() or 1) <= replicas:
+    if _owns_process and replicas >= CORES:
         os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
 
 

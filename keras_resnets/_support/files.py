@@ -17,6 +17,8 @@ PathLike = str | os.PathLike[str]
 
 def as_path(path: PathLike) -> Path:
     """A path as a user typed it. A name such as `~lock.png`, which is nobody's home, stays as it is."""
+    if match := re.match(r"(gs|s3|hdfs|https?):/", str(path)):
+        raise UsageError(f"{match[1]}:// paths are not supported. Copy {path} to a local folder, or mount it.")
     return Path(os.path.expanduser(path))  # noqa: PTH111
 
 

@@ -1,6 +1,5 @@
 """Decoding many images: once and into memory if they fit, and otherwise each time that they are needed."""
 
-import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -10,6 +9,7 @@ from typing import TypeVar
 import numpy as np
 from PIL import UnidentifiedImageError
 
+from keras_resnets._backend.startup import CORES
 from keras_resnets._support.progress import track
 from keras_resnets.data.images import Source, name_of, read
 from keras_resnets.data.transform import Transform
@@ -20,7 +20,7 @@ R = TypeVar("R")
 Reader = Callable[[Source], np.ndarray]
 
 MEMORY_PER_SPLIT = 160 * 2**20  # CIFAR's 50,000 training images take 146 MiB
-THREADS = min(16, os.cpu_count() or 1)
+THREADS = CORES
 SPARE = 2  # a large JPEG is decoded at a reduced scale that keeps this many times the needed size
 _CHUNK = 16
 

@@ -1,7 +1,7 @@
 """From each split's images and labels, however they were given, to `Data` with one list of classes."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Sized
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from keras_resnets.data.images import Source
 from keras_resnets.data.splits import Data, Split
 from keras_resnets.errors import UsageError, some
-from keras_resnets.tasks import CLASSIFICATION, task_named
+from keras_resnets.tasks import CLASSIFICATION, MULTILABEL, task_named
 
 MAX_CLASSES = 1_000_000
 
@@ -37,8 +37,11 @@ class Labelled(NamedTuple):
 def labelled(images: Sequence[Source], labels: Any, target: Target, names: Any = None) -> Labelled:
     """From labels in an array or a list. `names` are those of the numbers, or of the columns."""
     names = None if names is None else np.asarray(names).astype(str).tolist()
-    if len(labels) != len(images) if hasattr(labels, "__len__") else True:
+    if not isinstance(labels, Sized) or len(labels) != len(images):
         raise UsageError(f"There are {len(images)} images, but labels of shape {np.shape(labels)}.")
+    is_matrix = isinstance(labels, np.ndarray) and labels.ndim == 2 and labels.dtype.kind in "buif"
+    if is_matrix and target.task == MULTILABEL.name and np.isin(labels, (0, 1)).all():  # which may be wide
+        return Labelled(images, labels.astype(np.uint8), names)
     if target.task != CLASSIFICATION.name:
         return Labelled(images, *_by_task(labels, target, names))
     if (labels := flat_labels(np.asarray(labels), len(images))).dtype.kind == "U":

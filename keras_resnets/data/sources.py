@@ -73,7 +73,7 @@ def load_for(
 
 
 def _read(source: Any, target: Target) -> Data:
-    if isinstance(source, str | os.PathLike) and not _is_table(source):
+    if isinstance(source, str | os.PathLike) and not is_table(source):
         return _from_text(source, target)
     if isinstance(source, tuple | list) and len(source) == 2 and all(map(_is_split, source)):
         source = {"train": source[0], "test": source[1]}
@@ -110,7 +110,7 @@ def _from_text(source: str | os.PathLike[str], target: Target) -> Data:
 
 
 def _read_split(split: Any, target: Target) -> dict[str | None, Labelled]:
-    if _is_table(split):
+    if is_table(split):
         from keras_resnets.data.tables import read_table
 
         return read_table(split if hasattr(split, "columns") else as_path(split), target)
@@ -149,16 +149,16 @@ def _names(dataset: Any) -> list[str] | None:
     return getattr(dataset, "class_names", None)
 
 
-def _is_table(value: Any) -> bool:
+def is_table(value: Any) -> bool:
     if isinstance(value, str | os.PathLike):
         return Path(value).suffix.lower() in TABLE_SUFFIXES and as_path(value).is_file()
     return hasattr(value, "columns") and hasattr(value, "iloc")
 
 
 def _is_dataset(value: Any) -> bool:
-    return hasattr(value, "element_spec") and not _is_table(value)
+    return hasattr(value, "element_spec") and not is_table(value)
 
 
 def _is_split(value: Any) -> bool:
     is_pair = isinstance(value, tuple) and len(value) == 2 and not isinstance(value[0], str | os.PathLike)
-    return is_pair or _is_dataset(value) or _is_table(value)
+    return is_pair or _is_dataset(value) or is_table(value)

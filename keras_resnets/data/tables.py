@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from keras_resnets._support.files import as_path
 from keras_resnets.data.formats import suffixes
 from keras_resnets.data.labelling import Labelled, Target
 from keras_resnets.data.splits import SPLIT_NAMES
@@ -43,7 +42,7 @@ class Files(Sequence[Path]):
 
 
 def _path(folder: Path, name: str) -> Path:
-    return folder / as_path(name.strip().replace("\\", "/"))
+    return folder / os.path.expanduser(name.strip().replace("\\", "/"))  # noqa: PTH111
 
 
 def read_table(table: Path | pd.DataFrame, target: Target) -> dict[str | None, Labelled]:
@@ -60,6 +59,9 @@ def read_table(table: Path | pd.DataFrame, target: Target) -> dict[str | None, L
     paths = cells.text(files).str.replace("\\", "/")
     if not Path("C:/").is_absolute():
         cells.refuse(paths.str.match("[A-Za-z]:/"), files, "That is on a Windows drive. Make it relative to the table.")
+    cells.refuse(
+        paths.str.match("[a-z0-9]+://"), files, "That is an address. Download the images, and give their paths."
+    )
     _check_repeats(cells, files, paths, labels)
     groups = None if group is None else pd.util.hash_array(cells.names(group).str.casefold().to_numpy(object))
     splits = cells.frame[split].str.lower().map(SPLIT_NAMES).to_numpy() if split else np.full(len(paths), None)

@@ -16,7 +16,7 @@ from keras_resnets._support import files, records
 from keras_resnets.data import Split
 from keras_resnets.data.decoding import centre_reader, each
 from keras_resnets.data.folders import image_files
-from keras_resnets.data.sources import load_for
+from keras_resnets.data.sources import is_table, load_for
 from keras_resnets.errors import UsageError, check_choice
 from keras_resnets.exporting.formats import FORMATS, Format, Order, Runner
 from keras_resnets.inference import runtimes
@@ -90,7 +90,8 @@ def export(
     with files.replacing(out, out.suffix.lower()) as draft:
         with net.in_float32(), deep_recursion(), muted(1, 2), warnings.catch_warnings(action="ignore"):
             kind.write(Order(served, draft, card, calibration))
-            difference, agreement = _compare(net, kind.load(draft), images)
+            with keras.device("cpu:0"):  # a GPU's TF32 would fail the check
+                difference, agreement = _compare(net, kind.load(draft), images)
         if not difference <= tolerance:
             advice = "" if int8 is None else " Calibrate on more typical images, or leave out int8."
             raise UsageError(
@@ -195,7 +196,7 @@ def _calibration_and_check(net: Net, data: Any) -> tuple[np.ndarray, np.ndarray]
         found = image_files(folder)
         split = Split(found, np.zeros(len(found), int))
     else:
-        split = load_for(net.card, data).split(preferred=("train", "val", "test"))
+        split = load_for(net.card if is_table(data) else None, data).split(preferred=("train", "val", "test"))
     if len(split) < 2:
         raise UsageError(f"Calibration needs at least two images, and {data} has {len(split)}.")
     sources = split.sample(CALIBRATION_IMAGES + CHECK_IMAGES).images

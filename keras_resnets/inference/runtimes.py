@@ -2,7 +2,6 @@
 
 import importlib.util
 import json
-import os
 from collections.abc import Callable
 from dataclasses import fields
 from pathlib import Path
@@ -10,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from keras_resnets._backend.startup import hiding
+from keras_resnets._backend.startup import CORES, hiding
 from keras_resnets._support.files import json_object
 from keras_resnets.data.card import Card
 from keras_resnets.errors import UsageError, check_choice
@@ -59,7 +58,7 @@ def _card(metadata: dict[str, str]) -> dict[str, Any]:
 def _open_litert(path: Path) -> Opened:
     from ai_edge_litert.interpreter import Interpreter
 
-    interpreter = Interpreter(model_content=path.read_bytes(), num_threads=os.cpu_count())
+    interpreter = Interpreter(model_content=path.read_bytes(), num_threads=CORES)
     runner, channels = interpreter.get_signature_runner(), int(interpreter.get_input_details()[0]["shape"][-1])
     return Opened(lambda batch: next(iter(runner(images=np.asarray(batch, "float32")).values())), channels)
 

@@ -38,9 +38,9 @@ class RegressionEvaluation(Evaluation):
     """The scores of predicted numbers, in the targets' own units. With several targets, each is their mean."""
 
     METRICS = PER_CLASS = (
-        Metric("mae", "mean absolute error", ".4g", higher_is_better=False),
-        Metric("rmse", "root mean square error", ".4g", higher_is_better=False),
-        Metric("r2", "R²", ".3f"),
+        Metric("mae", "mean absolute error", ".4g", higher_is_better=False, within=(0, np.inf)),
+        Metric("rmse", "root mean square error", ".4g", higher_is_better=False, within=(0, np.inf)),
+        Metric("r2", "R²", ".3f", within=(-np.inf, 1)),
     )
 
     @cached_property

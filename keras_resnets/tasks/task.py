@@ -25,6 +25,7 @@ class Metric(NamedTuple):
     title: str
     form: str = ".2%"
     higher_is_better: bool = True
+    within: tuple[float, float] = (0, 1)
 
     def show(self, value: float | None) -> str:
         return "" if value is None else format(value, self.form)
@@ -91,8 +92,8 @@ class Evaluation(ABC):
         drawn = [list(self._of(random.integers(self.images, size=self.images)).scores.values()) for _ in range(rounds)]
         margins = 1.96 * np.std(drawn, axis=0, ddof=1)
         return {
-            name: (score - margin, score + margin)
-            for (name, score), margin in zip(self.scores.items(), margins.tolist(), strict=True)
+            metric.name: (max(score - margin, metric.within[0]), min(score + margin, metric.within[1]))
+            for metric, score, margin in zip(self.METRICS, self.scores.values(), margins.tolist(), strict=True)
         }
 
     def to_json(self) -> dict[str, Any]:

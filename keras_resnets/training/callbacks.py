@@ -60,6 +60,7 @@ class Callbacks:
         self._callbacks, self._engine, self._flat, self._model = list(callbacks), engine, flat, flat.net.model
         self.watch_batches = any(map(_watches_batches, callbacks))
         self.stop = False
+        self._at_start: dict[str, dict[str, Any]] = {}
 
     def __bool__(self) -> bool:
         return bool(self._callbacks)
@@ -75,8 +76,10 @@ class Callbacks:
                 callback.append = True
         self.stop = numbers.get("stop", False)
         self.call("on_train_begin")
-        self._at_start = {name: dict(vars(callback)) for name, callback in self._named()}
         for name, callback in self._named():
+            self._at_start[name] = {
+                key: value for key, value in vars(callback).items() if key not in numbers.get(name, {})
+            }
             vars(callback).update(numbers.get(name, {}))
             if best := [arrays[key] for n in range(len(arrays)) if (key := f"{name}.{n}") in arrays]:
                 callback.best_weights = best

@@ -168,9 +168,12 @@ class RunFolder:
     def save_tables(self, draw: bool = True) -> None:
         if not (self.path and self.history):
             return
-        files.write_csv(self.path / HISTORY, self.history)
-        if draw:
-            figures.save(figures.curves(self.history), self.path / CURVES)
+        try:
+            files.write_csv(self.path / HISTORY, self.history)
+            if draw:
+                figures.save(figures.curves(self.history), self.path / CURVES)
+        except PermissionError as error:  # Windows locks a file that a spreadsheet has open
+            note(f"{error.filename} is in use, so it is not updated. The same command writes it anew at the end.")
 
     def save_model(self, net: Net) -> None:
         if self.path:

@@ -101,6 +101,8 @@ def train(
     if profile.suits_cpu_replicas and weights in (None, "none") and recipe in (None, FAST.name):
         startup.leave_cores_to(FAST.cpu_replicas)
     engine = engines.create_engine(strategy, False if sync_bn else xla)
+    if sync_bn and engine.replicas > 1 and keras.backend.backend() != "tensorflow":
+        raise UsageError("sync_bn needs KERAS_BACKEND=tensorflow.")
     policy = hardware.choose_policy(precision, engine.xla)
     hardware.keep_freed_memory()
     keras.utils.set_random_seed(int(seed))
@@ -116,7 +118,7 @@ def train(
     with RunFolder.open(path if 0 in engine.local_replicas else None) as folder:
         stored = engine.share(folder.record)
         version, recipe = stored.get("format") or _format_for(path), own_recipe(stored, asked, recipe)
-        if validates and not recipe.validation:
+        if validates and not recipe.validation and "val" not in data.splits:
             recipe = recipe.replace(validation=holdout.RANKING_SHARE)
         job = lay_out(net, data, recipe, resize, version, precision=precision, seed=seed, sync_bn=sync_bn)
         plan.check_classes(job.data)
@@ -125,7 +127,9 @@ def train(
         if is_longer:
             folder.keep_result(loop.position, loop.steps)
         if not (was_finished := folder.is_finished and not is_longer):
-            note(f"Training {net.name} on {data.name} by the {recipe.name} recipe, in {policy}.")
+            where = f"in {policy}, on {', '.join(engine.devices)}"
+            note(f"Training {net.name} on {data.name} by the {recipe.name} recipe, {where}.")
+            hardware.note_idle_gpu()
             folder.update(
                 format=version,
                 status="unfinished",
@@ -135,6 +139,7 @@ def train(
                 classes=job.data.classes,
                 precision=policy,
                 xla=engine.xla,
+                devices=engine.devices,
                 replicas=engine.replicas,
                 batch_size=loop.batches.sharding.batch_size,
                 versions=versions(),

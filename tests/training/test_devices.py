@@ -4,6 +4,7 @@ import socket
 import subprocess
 import sys
 from contextlib import contextmanager
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,6 +13,8 @@ import tensorflow as tf
 from helpers import assert_same_weights, python, rows_in, scramble, static, wait_for
 
 import keras_resnets as kr
+from keras_resnets._backend import hardware, small_maps
+from keras_resnets._backend.swapping import swapping
 from keras_resnets.training import flat, step
 from keras_resnets.training.engines import tensorflow as engine_tf
 
@@ -229,3 +232,69 @@ def test_a_conv_as_a_product_of_matrices_has_the_same_value_and_gradients(side, 
     assert sum(op.type == "MatMul" for op in traced.graph.get_operations()) == 3
     for found, expected in zip(traced(), conv(), strict=True):
         np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
+ON_JAX_DEVICES = """
+import signal, sys, keras_resnets as kr
+from keras_resnets.training import loop
+recipe = kr.Recipe(epochs=2, batch_size=16, learning_rate=1e-3, shift=1, freeze_bn=True)
+if sys.argv[1] == "stop":
+    close = loop.Loop._close_epoch
+    loop.Loop._close_epoch = lambda *arguments: (close(*arguments), signal.raise_signal(signal.SIGINT))
+try:
+    print(len(kr.train("data.npz", "start.keras", recipe=recipe, out="jax").record["devices"]))
+except KeyboardInterrupt:
+    print(kr._support.files.json_object(kr._support.files.as_path("jax/run.json"))["replicas"])
+"""
+
+
+def test_jax_uses_all_devices_and_a_run_continues_on_another_number(stored):
+    assert python(ON_JAX_DEVICES, "stop", KERAS_BACKEND="jax", JAX_NUM_CPU_DEVICES="2") == "2\n"
+    assert python(ON_JAX_DEVICES, "finish", KERAS_BACKEND="jax", JAX_NUM_CPU_DEVICES="4") == "4\n"
+    assert_same_weights(
+        kr.load_model("jax"), kr.train("data.npz", "start.keras", recipe=FROZEN, precision="float32").model
+    )
+
+
+def test_a_run_names_its_devices_and_an_nvidia_gpu_that_lies_idle(noise, monkeypatch, tmp_path, capsys):
+    (program := tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho 'GPU 0: A card'\n")
+    program.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    run = kr.train(noise, "resnet8", epochs=1, strategy=tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]))
+    first, second, *_ = capsys.readouterr().err.splitlines()
+    assert run.record["devices"] == ["CPU:0", "CPU:1"]
+    assert (first.endswith("on CPU:0, CPU:1."), "tensorflow[and-cuda]" in second) == (True, True)
+
+
+def test_xla_is_the_default_only_on_nvidias_gpus_without_determinism(monkeypatch):
+    from tensorflow.python.framework import config
+
+    monkeypatch.setattr(tf.config, "get_visible_devices", lambda kind: [{"compute_capability": (8, 0)}])
+    monkeypatch.setattr(tf.config.experimental, "get_device_details", lambda details: details)
+    assert hardware.xla_works()
+    with monkeypatch.context() as patch:
+        patch.setattr(config, "is_op_determinism_enabled", lambda: True)
+        assert not hardware.xla_works()
+    monkeypatch.setattr(tf.config, "get_visible_devices", lambda kind: [{"device_name": "METAL"}])
+    assert not hardware.xla_works()
+
+
+def test_a_tpu_strategy_and_a_bucket_are_refused_by_name(noise, command):
+    with pytest.raises(kr.UsageError, match="TPUStrategy is not supported"):
+        kr.train(noise, "resnet8", strategy=object.__new__(tf.distribute.TPUStrategy))
+    for arguments in (("gs://bucket/photos",), ("digits", "--out", "gs://bucket/run")):
+        status, _, errors = command("train", *arguments)
+        assert (status, "gs:// paths are not supported" in errors) == (2, True)
+
+
+def test_a_history_that_is_locked_does_not_end_the_run(noise, monkeypatch):
+    def locked(source, target, replace=Path.replace):
+        if target.name == "history.csv":
+            raise PermissionError(13, "In use")
+        return replace(source, target)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "replace", locked)
+        assert kr.train(noise, "resnet8", epochs=2, out="run").record["status"] == "finished"
+    assert rows_in(kr.train(noise, "resnet8", epochs=2, out="run").folder / "history.csv") == 2

@@ -14,6 +14,7 @@ from keras_resnets.training.step import Arrays, Step
 
 
 class Engine(Protocol):
+    devices: list[str]  # this process's, by name
     replicas: int
     local_replicas: Sequence[int]  # those that this process feeds
     accelerated: bool

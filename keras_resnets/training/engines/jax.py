@@ -1,22 +1,30 @@
-"""The step on one JAX device."""
+"""The step on all of JAX's local devices."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import jax
 import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from keras_resnets._backend.tensors import Tensor
 from keras_resnets.recipes import Phase
 from keras_resnets.training.step import Arrays, Step, Tensors
 
+_AXIS = "replica"
+_SAME, _EACH = PartitionSpec(), PartitionSpec(_AXIS)
+
 
 class JaxEngine:
-    replicas = 1
-    local_replicas: Sequence[int] = (0,)
     xla = True
 
     def __init__(self) -> None:
+        self._devices = jax.local_devices()
+        self._mesh = Mesh(np.array(self._devices), (_AXIS,))
+        self.devices = [f"{device} ({device.device_kind})" for device in self._devices]
+        self.replicas = len(self._devices)
+        self.local_replicas: Sequence[int] = range(self.replicas)
         self.accelerated = jax.default_backend() != "cpu"
 
     def divide_cpu(self, replicas: int) -> None:
@@ -36,21 +44,43 @@ class JaxEngine:
         return record
 
     def start(self, step: Step, state: Arrays) -> None:
-        def train(state: Tensors, batch: Tensors, rate: Tensor, thaw: Tensor, phase: Phase) -> Tensors:
-            return state | step.update(state, step.gradients(state, batch, phase), rate, thaw)
+        def on_each(function: Callable[[Tensors, Tensors], Any], result: PartitionSpec) -> Callable[..., Any]:
+            def replica(state: Tensors, shard: Tensors) -> Any:
+                return function(state, {name: value[0] for name, value in shard.items()})
 
-        self._state = jax.device_put(state)
-        self._train = jax.jit(train, static_argnums=4)
-        self._logits = jax.jit(step.logits)
+            return jax.shard_map(replica, mesh=self._mesh, in_specs=(_SAME, _EACH), out_specs=result, check_vma=False)
+
+        def summed(state: Tensors, shard: Tensors, phase: Phase) -> Tensors:
+            return jax.lax.psum(step.gradients(state, shard, phase), _AXIS)
+
+        def train(state: Tensors, batch: Tensors, rate: Tensor, thaw: Tensor, phase: Phase) -> Tensors:
+            return state | step.update(state, on_each(partial(summed, phase=phase), _SAME)(state, batch), rate, thaw)
+
+        self._state: Tensors = {}
+        for name, value in state.items():
+            self.write(name, value)
+        self._train = jax.jit(train, static_argnums=4, donate_argnums=0)  # the new state takes the old one's memory
+        self._logits = jax.jit(on_each(step.logits, _EACH))
 
     def train(self, shards: Sequence[Arrays], rate: float, thaw: float, phase: Phase) -> None:
-        self._state = self._train(self._state, shards[0], np.float32(rate), np.float32(thaw), phase)
+        self._state = self._train(self._state, self._distribute(shards), np.float32(rate), np.float32(thaw), phase)
 
     def logits(self, shards: Sequence[Arrays]) -> np.ndarray:
-        return np.asarray(self._logits(self._state, shards[0]))
+        return np.asarray(self._logits(self._state, self._distribute(shards)))
 
     def read(self, name: str) -> np.ndarray:
         return np.array(self._state[name])
 
     def write(self, name: str, value: np.ndarray) -> None:
-        self._state[name] = jax.device_put(value)
+        """A copy, as a CPU device would share the array's memory, and the step overwrites that."""
+        self._state[name] = jax.device_put(np.array(value), NamedSharding(self._mesh, _SAME))
+
+    def _distribute(self, shards: Sequence[Arrays]) -> Tensors:
+        """Each shard goes straight to its device, as one row of an array that spans them all."""
+
+        def spanning(*parts: np.ndarray) -> Tensor:
+            rows = jax.device_put([np.asarray(part)[None] for part in parts], self._devices)
+            shape = (len(parts), *np.shape(parts[0]))
+            return jax.make_array_from_single_device_arrays(shape, NamedSharding(self._mesh, _EACH), rows)
+
+        return jax.tree.map(spanning, *shards)

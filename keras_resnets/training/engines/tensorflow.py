@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from keras_resnets._backend import one_dnn, small_maps
+from keras_resnets._backend import hardware, one_dnn, small_maps
 from keras_resnets._backend.swapping import swapping
 from keras_resnets._backend.tensors import Tensor
+from keras_resnets.errors import UsageError
 from keras_resnets.recipes import Phase
 from keras_resnets.training.step import Arrays, Step, Tensors
 
@@ -21,7 +22,11 @@ from keras_resnets.training.step import Arrays, Step, Tensors
 def default_strategy() -> tf.distribute.Strategy:
     """All workers if `TF_CONFIG` names some, and otherwise all local GPUs."""
     if os.environ.get("TF_CONFIG"):
-        return tf.distribute.MultiWorkerMirroredStrategy()
+        # Left to itself, TensorFlow sums in a ring that goes through the hosts' memory.
+        kinds = tf.distribute.experimental.CommunicationImplementation
+        kind = kinds.NCCL if tf.config.get_visible_devices("GPU") else kinds.AUTO
+        options = tf.distribute.experimental.CommunicationOptions(implementation=kind)
+        return tf.distribute.MultiWorkerMirroredStrategy(communication_options=options)
     if len(tf.config.list_logical_devices("GPU")) > 1:
         return tf.distribute.MirroredStrategy()
     return tf.distribute.get_strategy()
@@ -32,16 +37,25 @@ class TensorFlowEngine:
         self.strategy = strategy or (
             tf.distribute.get_strategy() if tf.distribute.has_strategy() else default_strategy()
         )
+        if isinstance(self.strategy, tf.distribute.TPUStrategy):
+            raise UsageError("TPUStrategy is not supported. On a TPU, set KERAS_BACKEND=jax and pass no strategy.")
         # Each MirroredStrategy numbers its collectives from this base. Left alone, the next one that the caller
         # makes would reuse this one's numbers for other shapes, which breaks collectives for the whole process.
         tf.distribute.MirroredStrategy._collective_key_base += 100
         self.replicas: int = self.strategy.num_replicas_in_sync
         numbers = self.strategy.experimental_distribute_values_from_function(lambda c: c.replica_id_in_sync_group)
         self.local_replicas: Sequence[int] = [int(n) for n in self.strategy.experimental_local_results(numbers)]
-        self.accelerated = bool(tf.config.list_logical_devices("GPU"))
+        places = [tf.DeviceSpec.from_string(place) for place in self._places()]
+        self.devices = list(map(_name, places))
+        self.accelerated = any(place.device_type != "CPU" for place in places)
         # On a CPU, oneDNN's kernels are faster than XLA's.
-        self.xla = self.accelerated if xla is None else xla
+        self.xla = self.accelerated and hardware.xla_works() if xla is None else xla
         self._side_by_side = 1
+
+    def _places(self) -> Sequence[str]:
+        if isinstance(self.strategy, type(tf.distribute.get_strategy())) and not tf.distribute.has_strategy():
+            return [(tf.config.list_logical_devices("GPU") or tf.config.list_logical_devices("CPU"))[0].name]
+        return self.strategy.extended.worker_devices
 
     def divide_cpu(self, replicas: int) -> None:
         if self.replicas == 1 and not (self.accelerated or self.xla):
@@ -145,6 +159,12 @@ class TensorFlowEngine:
             return [{name: tf.constant(value) for name, value in by_replica[n].items()} for n in replicas]
 
         return self.strategy.experimental_distribute_values_from_function(of_device)
+
+
+def _name(place: tf.DeviceSpec) -> str:
+    physical = tf.config.get_visible_devices(place.device_type)[place.device_index or 0 :][:1]
+    model = tf.config.experimental.get_device_details(physical[0]).get("device_name") if physical else None
+    return f"{place.device_type}:{place.device_index or 0}" + (f" ({model})" if model else "")
 
 
 def _sum(results: Sequence[Any]) -> Any:
