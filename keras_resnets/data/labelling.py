@@ -40,8 +40,8 @@ def labelled(images: Sequence[Source], labels: Any, target: Target, names: Any =
     if not isinstance(labels, Sized) or len(labels) != len(images):
         raise UsageError(f"There are {len(images)} images, but labels of shape {np.shape(labels)}.")
     is_matrix = isinstance(labels, np.ndarray) and labels.ndim == 2 and labels.dtype.kind in "buif"
-    if is_matrix and target.task == MULTILABEL.name and np.isin(labels, (0, 1)).all():  # which may be wide
-        return Labelled(images, labels.astype(np.uint8), names)
+    if is_matrix and target.task == MULTILABEL.name and np.isin(np.asarray(labels), (0, 1)).all():  # it may be wide
+        return Labelled(images, np.asarray(labels, np.uint8), names)
     if target.task != CLASSIFICATION.name:
         return Labelled(images, *_by_task(labels, target, names))
     if (labels := flat_labels(np.asarray(labels), len(images))).dtype.kind == "U":

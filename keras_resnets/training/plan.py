@@ -23,6 +23,7 @@ from keras_resnets.zoo.loading import keywords_of, load_model
 
 SMALL_IMAGE = 64  # up to here, the CIFAR nets and stem suit
 MANY_IMAGES = 5000  # from here on, the steps that a recipe saves repay the tracing that it costs
+FEW_EPOCHS = 16
 PHOTO_NET = "resnet18"
 
 ImageSize = int | tuple[int, int] | str
@@ -134,6 +135,8 @@ def choose_recipe(
             recipe = recipe.replace(batch_size=min(recipe.batch_size, tenth))
         if images < MANY_IMAGES:
             recipe = recipe.replace(sizes=(1.0,), cpu_replicas=1)
+        elif recipe.name == "fast" and changes.get("epochs", recipe.epochs) in range(FEW_EPOCHS):  # it cannot overfit
+            recipe = recipe.replace(shift=(recipe.shift + 1) // 2)
     return recipe.replace(**changes)
 
 
