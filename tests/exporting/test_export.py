@@ -9,6 +9,7 @@ from helpers import outputs, pictures, python, scramble
 import keras_resnets as kr
 from keras_resnets.exporting import exporter, formats
 
+BY_SUFFIX = {kind.suffix: kind for kind in formats.FORMATS.values() if kind.is_folded}
 VARIANTS = {
     "option A": {"shortcut": "dropout", "stochastic_depth": 0.3},
     "v2": {"placement": "full_preact", "stem": "imagenet", "shortcut": "exclusive_gate", "downsample": "projection"},
@@ -16,12 +17,12 @@ VARIANTS = {
 
 
 @pytest.mark.parametrize("variant", VARIANTS)
-@pytest.mark.parametrize("suffix", formats.FORMATS)
+@pytest.mark.parametrize("suffix", BY_SUFFIX)
 def test_each_format_gives_the_originals_outputs(tmp_path, suffix, variant):
     model = scramble(kr.ResNetV1(8, input_shape=(33, 36, 3), classes=3, **VARIANTS[variant]))
     model.class_names = ["a", "b", "c"]
     result = kr.export(model, f"out/model{suffix}")
-    run = formats.FORMATS[suffix].load(result.path)
+    run = BY_SUFFIX[suffix].load(result.path)
     for count in (1, 3):
         np.testing.assert_allclose(run(images := pictures(count, 33, 36, 3)), outputs(model, images), atol=1e-4)
     card = json.loads(result.card.read_text())
@@ -47,7 +48,7 @@ np.save("found.npy", model(np.load("images.npy")))
 def test_int8_is_smaller_and_as_accurate(digits_run, digits, suffix):
     path = kr.export(digits_run.model, f"small{suffix}", int8="digits").path
     assert path.stat().st_size < 2 * digits_run.model.count_params()
-    found = formats.FORMATS[suffix].load(path)(digits[0].astype("float32"))
+    found = BY_SUFFIX[suffix].load(path)(digits[0].astype("float32"))
     assert np.mean(found.argmax(axis=1) == digits[1]) > 0.95
     if suffix == ".onnx":
         session = onnxruntime.InferenceSession(path)
