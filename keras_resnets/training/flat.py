@@ -109,12 +109,12 @@ class FlatNet:
                     found[0 if id(variable) in self._trains else 1 if id(variable) in stored else 2].append(variable)
         return found
 
-    def stages_to_go(self) -> np.ndarray:
-        """For each weight before the head's, how many stages follow its own."""
+    def stages_to_go(self) -> dict[int, int]:
+        """For each variable that trains before the head's, by its id, how many stages follow its own."""
         stages = {id(w): stage for layer, stage in reversed(self.net.backbone.items()) for w in layer.weights}
         weights = [weight for block in self._blocks if not block.is_head for weight in block.variables.weights]
         last = max(self.net.backbone.values(), default=0)
-        return np.repeat([last - stages[id(w)] for w in weights], [_size([w]) for w in weights])
+        return {id(weight): last - stages[id(weight)] for weight in weights}
 
     def seeds(self, seed: Tensor) -> Tensor:
         """A different state for each layer that draws random numbers."""
@@ -122,7 +122,10 @@ class FlatNet:
 
     def pack(self, kind: str, value: Callable[[keras.Variable], Any] | None = None) -> np.ndarray:
         """The `"weights"` or `"averages"` as a vector, or any other value for each of their variables."""
-        pieces = [np.broadcast_to((value or self._value)(v), v.shape).ravel() for v in getattr(self.variables, kind)]
+        pieces = [
+            np.broadcast_to(np.float32((value or self._value)(v)), v.shape).ravel()
+            for v in getattr(self.variables, kind)
+        ]
         return np.concatenate([np.zeros(0), *pieces], dtype=np.float32)
 
     def _value(self, variable: keras.Variable) -> np.ndarray:

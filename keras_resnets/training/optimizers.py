@@ -35,7 +35,8 @@ def _nesterov(u: Update, slots: Slots) -> tuple[Tensor, Slots]:
 def _adam(u: Update, slots: Slots, beta2: float = 0.99) -> tuple[Tensor, Slots]:
     mean = u.momentum * slots["mean"] + (1 - u.momentum) * u.gradient
     square = beta2 * slots["square"] + (1 - beta2) * ops.square(u.gradient)
-    direction = mean / (1 - u.momentum**u.count) / (ops.sqrt(square / (1 - beta2**u.count)) + 1e-8)
+    root = ops.sqrt(1 - beta2**u.count)  # the corrections are gathered, as each pass over the vectors counts
+    direction = mean * (root / (1 - u.momentum**u.count)) / (ops.sqrt(square) + 1e-8 * root)
     return direction, {"mean": mean, "square": square}
 
 

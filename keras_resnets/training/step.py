@@ -30,6 +30,7 @@ class Step:
         self.flat, self.recipe, self.task, self.scale = flat, recipe, task, flat.scale
         self.replicas, self.scales_loss = replicas, scales_loss
         self.optimizer = OPTIMIZERS[recipe.optimizer]
+        self._stages_to_go = flat.stages_to_go()
 
     def first_state(self) -> Arrays:
         """All that a checkpoint holds of a run that has not begun."""
@@ -48,12 +49,20 @@ class Step:
         recipe = self.recipe
         decay = self.flat.pack("weights", lambda v: recipe.weight_decay * (recipe.decay_all or v.name == "kernel"))
         constants = {"decay": decay, "stop": np.zeros((), np.float32)}
-        if recipe.head_only or recipe.relative_rates or (recipe.backbone_rate, recipe.stage_decay) != (1, 1):
-            rates = recipe.backbone_rate * recipe.stage_decay ** self.flat.stages_to_go()
-            if recipe.relative_rates:
-                rates = rates * self.flat.pack("weights", _size_of_kernel)[: len(rates)]
-            constants["backbone_rates"] = rates.astype(np.float32)
+        if recipe.relative_rates or (recipe.backbone_rate, recipe.stage_decay) != (1, 1):
+            constants["rates"] = self.flat.pack("weights", self._rate)
+        if recipe.head_only:
+            constants["in_backbone"] = self.flat.pack("weights", lambda v: id(v) in self._stages_to_go)
         return constants
+
+    def _rate(self, variable: keras.Variable) -> float:
+        """As a multiple of the head's. A kernel's size is its root mean square, and one of zeros counts as usual."""
+        if id(variable) not in self._stages_to_go:
+            return 1.0
+        rate = self.recipe.backbone_rate * self.recipe.stage_decay ** self._stages_to_go[id(variable)]
+        if self.recipe.relative_rates and variable.ndim == 4:
+            return rate * (float(np.sqrt(np.mean(variable.numpy() ** 2))) / _USUAL_KERNEL or 1.0)
+        return rate
 
     def gradients(self, state: Tensors, batch: Tensors, phase: Phase) -> Tensors:
         """One replica's share of the gradient, of the change in BN's averages, and of the totals."""
@@ -93,9 +102,10 @@ class Step:
         shapes = [tuple(variable.shape) for variable in self.flat.variables.weights]
         update = Update(summed["gradient"], state["decay"] * weights, rate, self.recipe.momentum, count, shapes)
         change, slots = self.optimizer.rule(update, state)
-        if (rates := state.get("backbone_rates")) is not None:
-            backbone, head = ops.split(change, [rates.shape[0]])
-            change = ops.concatenate([backbone * rates * thaw, head])
+        if "rates" in state:
+            change *= state["rates"]
+        if "in_backbone" in state:
+            change *= 1 - (1 - thaw) * state["in_backbone"]
         new = {"weights": self.flat.constrained(weights + change), **slots}
         if self.scales_loss:
             finite = ops.isfinite(ops.sum(summed["gradient"]))
@@ -119,11 +129,6 @@ class Step:
         best = logits[:, 0] > 0 if logits.shape[1] == 1 else ops.argmax(logits, axis=1)
         correct = ops.cast(ops.cast(best, "int32") == labels, "float32") if len(labels.shape) == 1 else 0.0
         return ops.stack([ops.sum(self.task.loss(logits, labels, 0.0)), ops.sum(correct), float(labels.shape[0])])
-
-
-def _size_of_kernel(variable: keras.Variable) -> float:
-    """Its root mean square, as a multiple of a usual one's. Other variables, and a kernel of zeros, count as usual."""
-    return (float(np.sqrt(np.mean(variable.numpy() ** 2))) / _USUAL_KERNEL or 1.0) if variable.ndim == 4 else 1.0
 
 
 def _next_loss_scale(current: Tensor, finite: Tensor) -> Tensor:

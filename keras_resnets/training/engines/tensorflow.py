@@ -103,7 +103,8 @@ class TensorFlowEngine:
             )
 
     def _first(self, variable: tf.Variable) -> np.ndarray:
-        return np.array(self.strategy.experimental_local_results(variable)[0])
+        """Without a copy on a CPU, as TensorFlow never writes to a buffer that is in use."""
+        return np.asarray(self.strategy.experimental_local_results(variable)[0].value())
 
     def start(self, step: Step, state: Arrays) -> None:
         # Each replica applies the same sums to its copy, so the copies stay equal unaided.
