@@ -203,12 +203,13 @@ FAST = Recipe(
     ramp=0.05,
     label_smoothing=0.1,
     shift=2,
-    sizes=(0.5, 0.625, 0.75, 0.75, 1.0, 1.0),
     alternate_flips=True,
     calibrate=True,
-    cpu_replicas=2,
 )
-"""One short cycle with small images first, tuned for ResNet-20 on a validation split of CIFAR-10."""
+"""One short cycle, tuned for ResNet-20 on a validation split of CIFAR-10."""
+
+# What `fast` adds under the CIFAR stem.
+SMALL_FIRST, CPU_REPLICAS = (0.5, 0.625, 0.75, 0.75, 1.0, 1.0), 2
 
 FINETUNE = Recipe(
     "finetune",
@@ -260,9 +261,9 @@ def _fast(net: Needs) -> Recipe:
     # Grey images are mostly digits, letters or scans, whose mirror image means something else.
     recipe = FAST.replace(flip=channels != 1, shift=min(height, width) // 16)
     if net.stem != "cifar":
-        return recipe.replace(shift=0, zoom=(1.0, 1.5), sizes=(1.0,), cpu_replicas=1)
+        return recipe.replace(shift=0, zoom=(1.0, 1.5))
     can_shrink = min(height, width) >= 28 and getattr(net, "takes_any_size", True)
-    return recipe if can_shrink else recipe.replace(sizes=(1.0,))
+    return recipe.replace(sizes=SMALL_FIRST if can_shrink else (1.0,), cpu_replicas=CPU_REPLICAS)
 
 
 def _finetune(net: Needs) -> Recipe:

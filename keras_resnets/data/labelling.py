@@ -56,12 +56,12 @@ def _by_task(labels: Any, target: Target, names: list[str] | None) -> tuple[np.n
     """As the columns of a table. Lists of names are one column."""
     import pandas as pd
 
-    from keras_resnets.data.tables import cells_of
+    from keras_resnets.data.sheets import frame_cells
 
     is_list = isinstance(labels, list | tuple) and all(isinstance(row, list | tuple | set) for row in labels)
     is_ragged = is_list and (len(set(map(len, labels))) > 1 or any(isinstance(x, str) for row in labels for x in row))
     frame = pd.DataFrame({0: labels} if is_ragged else labels, columns=None if is_ragged else names)
-    values, found = task_named(target.task).read(cells_of(frame, "the labels", target, keeps_empty_rows=True))
+    values, found = task_named(target.task).read(frame_cells(frame, "the labels", target.separator))
     return values, None if found == list(map(str, range(frame.shape[1]))) else found
 
 
@@ -96,7 +96,7 @@ def joined(name: str, parts: Mapping[str, Labelled], target: Target) -> Data:
     own = {split: _names(part) for split, part in parts.items()}
     everything = {name for names in own.values() for name in names}
     named, is_as_given = any(part.names is not None for part in parts.values()), len(set(own.values())) == 1
-    if task_named(target.task).is_scaled and not (is_as_given or len(everything) == len(own[next(iter(own))])):
+    if task_named(target.task).is_scaled and any(set(names) != everything for names in own.values()):
         raise UsageError(f"The splits have different targets: {some(sorted(everything))}.")
     if (first.columns and first.labels.ndim == 1) or not is_as_given:
         by_value = (first.columns or not named) and all(re.fullmatch(r"[-+]?\d+", name) for name in everything)
@@ -108,8 +108,7 @@ def joined(name: str, parts: Mapping[str, Labelled], target: Target) -> Data:
     for split, names in own.items():
         if names != classes:
             splits[split] = splits[split].relabelled(np.array([numbers[name] for name in names], int), len(classes))
-    columns = {"label": tuple(first.columns), "separator": target.separator}
-    return Data(name, splits, classes, named, task=task_named(target.task), **columns)  # type: ignore[arg-type]
+    return Data(name, splits, classes, named, False, task_named(target.task), tuple(first.columns), target.separator)
 
 
 def _names(part: Labelled) -> tuple[str, ...]:

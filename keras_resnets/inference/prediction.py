@@ -56,10 +56,8 @@ def predict(
     if explain and not classify.explainer:
         raise UsageError("Grad-CAM needs our chain of units, so one of our nets, and not an export or another model.")
     heat = classify.explainer() if explain and classify.explainer else None
-    names, readable = (
-        output_names(classify.card, classify.outputs),
-        Readable(sources, classify.card.transform, classify.channels),
-    )
+    names = output_names(classify.card, classify.outputs)
+    readable = Readable(sources, classify.card.transform, classify.channels)
     results: list[dict[str, Any]] = [{"file": str(s) if isinstance(s, Path) else None} for s in sources]
     for numbers, pixels in readable.batches(classify.batch_size, "Predicting"):
         for number, answers in zip(numbers, classify(pixels), strict=True):

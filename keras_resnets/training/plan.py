@@ -23,7 +23,7 @@ from keras_resnets.zoo.loading import keywords_of, load_model
 
 SMALL_IMAGE = 64  # up to here, the CIFAR nets and stem suit
 MANY_IMAGES = 5000  # from here on, the steps that a recipe saves repay the tracing that it costs
-FEW_EPOCHS = 16
+FEW_EPOCHS = 16  # in fewer, a net cannot overfit so many
 PHOTO_NET = "resnet18"
 
 ImageSize = int | tuple[int, int] | str
@@ -135,7 +135,7 @@ def choose_recipe(
             recipe = recipe.replace(batch_size=min(recipe.batch_size, tenth))
         if images < MANY_IMAGES:
             recipe = recipe.replace(sizes=(1.0,), cpu_replicas=1)
-        elif recipe.name == "fast" and changes.get("epochs", recipe.epochs) in range(FEW_EPOCHS):  # it cannot overfit
+        elif recipe.name == "fast" and changes.get("epochs", recipe.epochs) in range(FEW_EPOCHS):
             recipe = recipe.replace(shift=(recipe.shift + 1) // 2)
     return recipe.replace(**changes)
 
@@ -196,7 +196,8 @@ def _inherit_classes(old: ResNet, new: ResNet, profile: Profile) -> bool:
     for fresh, learned in zip(values, source.get_weights(), strict=True):
         fresh[..., list(shared)] = learned[..., list(shared.values())]
     head.set_weights(values)
-    new.adopt(replace(new.card.naming(profile.classes), task=profile.task.name))
+    if old.transform.mode != "crop":  # it keeps the view that those weights know, unless that cuts photos
+        new.adopt(replace(new.card.naming(profile.classes), task=profile.task.name))
     return True
 
 

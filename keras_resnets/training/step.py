@@ -78,12 +78,10 @@ class Step:
         def objective(weights: Tensor) -> tuple[Tensor, tuple[Tensor, Tensor]]:
             values = Vectors(weights, state["averages"], self.flat.seeds(batch["seed"]))
             logits, averages, penalties = self.flat(values, images, training=True, head_only=phase.head_only)
-            loss = sum(
-                ops.sum(
-                    self.task.loss(logits, batch[f"{whose}labels"], recipe.label_smoothing) * batch[f"{whose}shares"]
-                )
-                for whose in (("", "partner_") if recipe.mixup or recipe.cutmix else ("",))
-            )
+            loss = 0.0
+            for whose in ("", "partner_") if recipe.mixup or recipe.cutmix else ("",):
+                losses = self.task.loss(logits, batch[f"{whose}labels"], recipe.label_smoothing)
+                loss += ops.sum(losses * batch[f"{whose}shares"])
             for penalty in (*penalties, *self.flat.penalties(weights)):
                 loss += ops.cast(ops.sum(penalty), "float32") / self.replicas
             return scale * loss, (averages, self._totals(ops.stop_gradient(logits), batch["labels"]))

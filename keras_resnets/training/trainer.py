@@ -18,7 +18,7 @@ from keras_resnets.errors import DivergedError, UsageError, check_count
 from keras_resnets.inference.evaluation import score
 from keras_resnets.inference.forward import classifier_of
 from keras_resnets.nets.layers import overriding
-from keras_resnets.recipes import FAST, Recipe
+from keras_resnets.recipes import CPU_REPLICAS, FAST, Recipe
 from keras_resnets.training import engines, plan
 from keras_resnets.training.callbacks import Callbacks, need_validation
 from keras_resnets.training.engines import Engine
@@ -99,7 +99,7 @@ def train(
     data, callbacks = load_data(data, label=label, task=task, group=group, separator=separator), callbacks or ()
     profile, validates = plan.Profile.of(data, image_size), need_validation(callbacks, data.task.metric)
     if profile.suits_cpu_replicas and weights in (None, "none") and recipe in (None, FAST.name):
-        startup.leave_cores_to(FAST.cpu_replicas)
+        startup.leave_cores_to(CPU_REPLICAS)
     engine = engines.create_engine(strategy, False if sync_bn else xla)
     if sync_bn and engine.replicas > 1 and keras.backend.backend() != "tensorflow":
         raise UsageError("sync_bn needs KERAS_BACKEND=tensorflow.")
@@ -114,6 +114,8 @@ def train(
     changes = plan.changes_of(changes, epochs=epochs, batch_size=batch_size, learning_rate=lr)
     asked, images = request(recipe, changes), len(data.split("train"))
     recipe = plan.choose_recipe(recipe, plan.needs_of(net), net.is_trained, images, **changes)
+    if validates and asked is not None and "sizes" not in asked:  # a score after small images would mislead them
+        recipe = recipe.replace(sizes=(1.0,))
     path = _folder(out, data, net.name)
     with RunFolder.open(path if 0 in engine.local_replicas else None) as folder:
         stored = engine.share(folder.record)

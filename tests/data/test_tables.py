@@ -9,7 +9,9 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import keras_resnets as kr
+from keras_resnets.data.card import Card
 from keras_resnets.data.memory import Memory
+from keras_resnets.data.sources import load_for
 
 ROWS = [
     ("photos/a.png", "rust", "rust miner", "1.5", "ann"),
@@ -122,6 +124,19 @@ def test_frames_paths_and_tables_by_split_share_one_list_of_classes():
     assert kr.load_data((frame.image, frame.severity), task="regression").split().labels[1, 0] == -0.25
     with pytest.raises(kr.UsageError, match="--task regression"):
         kr.load_data((frame.image, frame.severity))
+
+
+def test_labels_that_look_like_their_columns_numbers_are_kept():
+    assert kr.load_data((static(3), [0, 1, 0]), task="regression").split().labels.tolist() == [[0], [1], [0]]
+    assert kr.load_data((static(2), [[0, 1], [0, 0]]), task="multilabel").split().labels.tolist() == [[0, 1], [0, 0]]
+
+
+def test_a_model_is_not_scored_on_another_column_than_it_learned():
+    read("file,age\nphotos/a.png,3\n")
+    card = Card(kr.Transform((8, 8)), task="regression", label=("severity",))
+    with pytest.raises(kr.UsageError, match="lacks severity"):
+        load_for(card, "set/leaves.csv")
+    assert load_for(card, "set/leaves.csv", label="age").classes == ("age",)
 
 
 @given(st.lists(st.tuples(st.integers(0, 39), st.integers(0, 11)), min_size=20, max_size=60))

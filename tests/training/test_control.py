@@ -8,6 +8,7 @@ from helpers import assert_same_weights, outputs, photo_folder, static
 
 import keras_resnets as kr
 from keras_resnets.data.decoding import Decoded
+from keras_resnets.training import plan
 from keras_resnets.training.batches import Sharding, TrainingBatches
 
 
@@ -152,3 +153,9 @@ def test_frozen_stages_stay_and_small_images_come_first(noise, monkeypatch):
     moved = {weight.path[:6] for weight in model.weights if (weight.numpy() != before[weight.path]).any()}
     assert (moved, sizes[:3], model.frozen) == ({"normal", "stage2", "stage3", "classi"}, [4, 6, 8], [])
     assert outputs(model, static(2)).shape == (2, 3)
+
+
+@pytest.mark.parametrize(("side", "images", "shrinks"), [(32, 50_000, True), (32, 1000, False), (8, 50_000, False)])
+def test_fast_has_small_images_first_only_where_that_pays(side, images, shrinks):
+    recipe = plan.choose_recipe(None, kr.recipes.Outline((side, side, 3), "cifar"), False, images)
+    assert (recipe.sizes[0] < 1, recipe.sizes[-1]) == (shrinks, 1)
