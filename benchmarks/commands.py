@@ -72,6 +72,7 @@ def predict(scratch: Path, options: argparse.Namespace) -> list[dict]:
             "ours": (COMMAND, "predict", *RESNET50, folder),
             "ours, from the ONNX file": (COMMAND, "predict", export, folder),
             "the same in OpenVINO": (COMMAND, "predict", export, folder, "--precision", "auto"),
+            "ours, embed": (COMMAND, "embed", *RESNET50, folder, "--out", scratch / "features.npz"),
         }
         rows += timed(f"{count} photo{'s' * (count > 1)}", contenders, options.rounds, "timm")
     return rows

@@ -14,6 +14,7 @@ import numpy as np
 import peers
 from turns import DTYPES, Clock, publish, race, ratio
 
+IN_PYTHON = "ours with default threads"
 SETTINGS = {20: (32, 128), 110: (32, 128), 50: (224, 16)}  # image size and batch size
 
 
@@ -23,7 +24,7 @@ def ours(depth: int, images: np.ndarray, labels: np.ndarray, batch_size: int, dt
 
     advance = Loop._advance
     Loop._advance = lambda *arguments: (advance(*arguments), clock())[0]
-    recipe = None if dtype == "auto" else kr.recipes.PAPER_CIFAR.replace(learning_rate=0.01)
+    recipe = kr.recipes.PAPER_CIFAR.replace(learning_rate=0.01, cpu_replicas=kr.recipes.CPU_REPLICAS)
     # The same images many times over make an epoch that outlasts the benchmark.
     data = kr.load_data({"train": (images, labels), "test": (images[:1], labels[:1])})
     data.splits["train"] = data.splits["train"].take(np.arange(400 * batch_size) % len(labels))
@@ -45,6 +46,7 @@ def convolution(depth: int, images: np.ndarray, labels: np.ndarray, batch_size: 
 
 CONTENDERS = {
     "ours": ours,
+    IN_PYTHON: ours,
     "stock Keras": peers.stock_keras,
     "stock Keras with oneDNN": peers.stock_keras,
     "PyTorch": partial(peers.pytorch, compiled=False),
@@ -60,7 +62,7 @@ def main() -> None:
     parser.add_argument("--depth", type=int, choices=SETTINGS, default=20)
     parser.add_argument("--dtypes", nargs="+", choices=("float32", "bfloat16"), default=DTYPES)
     parser.add_argument("--rounds", type=int, default=9)
-    parser.add_argument("--without", nargs="+", choices=list(CONTENDERS)[2:-1], default=[])
+    parser.add_argument("--without", nargs="+", choices=[IN_PYTHON, *list(CONTENDERS)[3:-1]], default=[])
     parser.add_argument("--contender", help=argparse.SUPPRESS)
     options = parser.parse_args()
     size, batch_size = SETTINGS[options.depth]
@@ -68,21 +70,25 @@ def main() -> None:
         name, dtype = options.contender.split(", ")
         if name in ONE_DNN:
             os.environ["TF_ENABLE_ONEDNN_OPTS"] = "1"
+        if name == "ours" and options.depth != 50 and os.cpu_count() <= 2:  # as the command line sets it
+            os.environ["TF_NUM_INTRAOP_THREADS"] = "1"
         images = np.random.default_rng(0).integers(256, size=(16 * batch_size, size, size, 3), dtype=np.uint8)
         return CONTENDERS[name](options.depth, images, np.arange(len(images)) % 10, batch_size, dtype)
 
     absent = options.without + ([] if importlib.util.find_spec("torchvision") else ["PyTorch", "torch.compile"])
     names = [f"{name}, {dtype}" for dtype in options.dtypes for name in CONTENDERS if name not in absent]
-    results = race(names + ["ours, auto"] * (options.depth == 20), options.rounds)
+    results = race(names, options.rounds)
     rows = []
     for name, result in results.items():
-        dtype = name.split(", ")[1].replace("auto", options.dtypes[-1])
+        dtype = name.split(", ")[1]
         if not name.startswith("convolution"):
             rows.append(
                 {
-                    "contender": name.replace("auto", "all defaults"),
+                    "contender": name,
                     "images/s": round(result["speed"], 1 if size > 32 else None),
-                    f"over stock Keras, {options.dtypes[0]}": round(ratio(result, results[names[1]]), 2),
+                    f"over stock Keras, {options.dtypes[0]}": round(
+                        ratio(result, results[f"stock Keras, {options.dtypes[0]}"]), 2
+                    ),
                     "ours over it": round(ratio(results[f"ours, {dtype}"], result), 2),
                     "first step (s)": round(result["first_step"], 1),
                     "share of conv rate": f"{ratio(result, results[f'convolution, {dtype}']):.0%}",
