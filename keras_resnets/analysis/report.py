@@ -11,7 +11,7 @@ from keras_resnets._support import files, pages
 from keras_resnets._support.progress import note
 from keras_resnets.analysis import lesions, paths, plots, signals
 from keras_resnets.analysis.samples import read_sample, unseen
-from keras_resnets.data.sources import load_for
+from keras_resnets.data import load_data
 from keras_resnets.errors import UsageError
 from keras_resnets.inference.forward import predictor
 from keras_resnets.nets.model import ResNet, require_ours
@@ -59,7 +59,7 @@ def analyze(
         raise UsageError(f"budget must be a positive number of seconds, not {budget}.")
     started = time.monotonic()
     model = require_ours(load_trained(model, weights).model)
-    data = load_for(model.card, data)
+    data = load_data(data, card=model.card)
     name = model.architecture.name
     nets = {name: model}
     if contrast is not None:

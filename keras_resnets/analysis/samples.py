@@ -4,10 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from keras_resnets.data import Data, Split, holdout
+from keras_resnets.data import Data, Split, holdout, load_data
 from keras_resnets.data.decoding import centre_reader, each
 from keras_resnets.data.labelling import flat_labels
-from keras_resnets.data.sources import load_for
 from keras_resnets.errors import UsageError
 from keras_resnets.inference.labels import for_model
 from keras_resnets.nets.model import ResNet, require_ours
@@ -19,7 +18,7 @@ def sample(model: ResNet, data: Any, count: int = 1000, split: str | None = None
 
     `split` is as for `evaluate`: by default, images that the model was not trained on.
     """
-    return read_sample(model, unseen(model, load_for(require_ours(model).card, data), split), count)
+    return read_sample(model, unseen(model, load_data(data, card=require_ours(model).card), split), count)
 
 
 def unseen(model: ResNet, data: Data, split: str | None = None) -> Split:

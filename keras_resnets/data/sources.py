@@ -33,6 +33,7 @@ def load_data(
     task: str | None = None,
     group: Any = None,
     separator: str | None = None,
+    card: Card | None = None,
 ) -> Data:
     """Labelled images from any source that `train`, `evaluate` and the others take.
 
@@ -45,20 +46,8 @@ def load_data(
         group: A table's column, or else a value for each training image. Images that share one stay on one side
             of a split that we draw.
         separator: What stands between the names in a cell, for `"multilabel"`. The default is spaces.
+        card: A model's `card`, whose task, label and separator stand for those that are not given.
     """
-    return load_for(None, source, label=label, task=task, group=group, separator=separator)
-
-
-def load_for(
-    card: Card | None,
-    source: Any,
-    *,
-    label: Columns | None = None,
-    task: str | None = None,
-    group: Any = None,
-    separator: str | None = None,
-) -> Data:
-    """`load_data`, where a model's card fills in what the caller leaves unsaid."""
     columns = (label,) if isinstance(label, str) else tuple(label or ())
     own_task = source.task.name if isinstance(source, Data) else card.task if card else None
     target = Target(task_named(task or own_task).name, columns, group if isinstance(group, str) else None, separator)
@@ -128,8 +117,10 @@ def _read_split(split: Any, target: Target) -> dict[str | None, Labelled]:
 def _for_task(data: Data, target: Target) -> Data:
     """One label for each image is a case of several."""
     if (data.task.name, target.task) == (CLASSIFICATION.name, MULTILABEL.name):
-        flags = np.eye(len(data.classes), dtype=np.uint8)
-        splits = {name: replace(split, labels=flags[split.labels]) for name, split in data.splits.items()}
+        splits = {
+            name: replace(split, labels=np.equal.outer(split.labels, np.arange(len(data.classes))).astype(np.uint8))
+            for name, split in data.splits.items()
+        }
         return replace(data, splits=splits, task=MULTILABEL)
     if data.task.name != target.task:
         raise UsageError(f"{data.name} has the labels of {data.task.name}, and {target.task} needs a table of its own.")

@@ -16,7 +16,7 @@ from keras_resnets._support import files, records
 from keras_resnets.data import Split
 from keras_resnets.data.decoding import centre_reader, each
 from keras_resnets.data.folders import image_files
-from keras_resnets.data.sources import is_table, load_for
+from keras_resnets.data.sources import is_table, load_data
 from keras_resnets.errors import UsageError, check_choice
 from keras_resnets.exporting.formats import FORMATS, Format, Order, Runner
 from keras_resnets.inference import runtimes
@@ -196,7 +196,7 @@ def _calibration_and_check(net: Net, data: Any) -> tuple[np.ndarray, np.ndarray]
         found = image_files(folder)
         split = Split(found, np.zeros(len(found), int))
     else:
-        split = load_for(net.card if is_table(data) else None, data).split(preferred=("train", "val", "test"))
+        split = load_data(data, card=net.card if is_table(data) else None).split(preferred=("train", "val", "test"))
     if len(split) < 2:
         raise UsageError(f"Calibration needs at least two images, and {data} has {len(split)}.")
     sources = split.sample(CALIBRATION_IMAGES + CHECK_IMAGES).images

@@ -12,7 +12,7 @@ from keras_resnets._support.files import PathLike, as_path
 from keras_resnets.data import Data, Split, holdout
 from keras_resnets.data.decoding import batched, centre_reader, each, whole_reader
 from keras_resnets.data.images import Source, name_of
-from keras_resnets.data.sources import Columns, load_for
+from keras_resnets.data.sources import Columns, load_data
 from keras_resnets.data.transform import Transform
 from keras_resnets.errors import UsageError, check_choice
 from keras_resnets.inference.classifier import Classifier, open_classifier
@@ -82,7 +82,7 @@ def evaluate(
     if confusion:
         check_choice("picture format", as_path(confusion).suffix.lower(), figures.SUFFIXES)
     classifier = open_classifier(model, weights, precision)
-    given, data = data, load_for(classifier.card, data, label=label, task=task, separator=separator)
+    given, data = data, load_data(data, label=label, task=task, separator=separator, card=classifier.card)
     classifier = _for_task(classifier, data)
     picture, table, page = (
         kind.claim(path, force, _inputs(given, data)) if path else None

@@ -11,7 +11,6 @@ from PIL import Image
 import keras_resnets as kr
 from keras_resnets.data.card import Card
 from keras_resnets.data.memory import Memory
-from keras_resnets.data.sources import load_for
 
 ROWS = [
     ("photos/a.png", "rust", "rust miner", "1.5", "ann"),
@@ -135,8 +134,8 @@ def test_a_model_is_not_scored_on_another_column_than_it_learned():
     read("file,age\nphotos/a.png,3\n")
     card = Card(kr.Transform((8, 8)), task="regression", label=("severity",))
     with pytest.raises(kr.UsageError, match="lacks severity"):
-        load_for(card, "set/leaves.csv")
-    assert load_for(card, "set/leaves.csv", label="age").classes == ("age",)
+        kr.load_data("set/leaves.csv", card=card)
+    assert kr.load_data("set/leaves.csv", label="age", card=card).classes == ("age",)
 
 
 @given(st.lists(st.tuples(st.integers(0, 39), st.integers(0, 11)), min_size=20, max_size=60))
