@@ -129,7 +129,8 @@ class Loop:
 
     def _close_epoch(self, number: int, started: float) -> None:
         split, metric = "val" if "val" in self.scorer.held_out else "test", self.metric
-        is_glance = split == "test" and self.position < self.steps and not self.callbacks.stop
+        is_shuffled = self.folder.record["format"] > 1  # in format 1, a split's first images may be of one class
+        is_glance = split == "test" and is_shuffled and self.position < self.steps and not self.callbacks.stop
         train, scores = self._training_means(), self.score(split, most=GLANCE if is_glance else None)
         row = {
             "epoch": number,

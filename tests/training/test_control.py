@@ -8,7 +8,7 @@ from helpers import assert_same_weights, outputs, photo_folder, static
 
 import keras_resnets as kr
 from keras_resnets.data.decoding import Decoded
-from keras_resnets.training import plan
+from keras_resnets.training import loop, plan, trainer
 from keras_resnets.training.batches import Sharding, TrainingBatches
 
 
@@ -159,3 +159,18 @@ def test_frozen_stages_stay_and_small_images_come_first(noise, monkeypatch):
 def test_fast_has_small_images_first_only_where_that_pays(side, images, shrinks):
     recipe = plan.choose_recipe(None, kr.recipes.Outline((side, side, 3), "cifar"), False, images)
     assert (recipe.sizes[0] < 1, recipe.sizes[-1]) == (shrinks, 1)
+
+
+@pytest.mark.parametrize(("version", "scored"), [(1, [13, 13]), (2, [4, 13])])
+def test_only_a_shuffled_test_split_is_scored_in_part_before_the_last_epoch(version, scored, noise, monkeypatch):
+    counts, score = [], loop.Loop.score
+    monkeypatch.setattr(loop, "GLANCE", 4)
+    monkeypatch.setattr(trainer, "_format_for", lambda folder: version)
+    monkeypatch.setattr(loop.Loop, "score", lambda *a, **k: counts.append((found := score(*a, **k))["images"]) or found)
+    kr.train(noise, "resnet8", epochs=2)
+    assert counts[:2] == scored
+
+
+def test_class_folders_can_be_read_as_several_labels():
+    data = kr.load_data(photo_folder(Path("photos"), {"green": 1, "red": 2}), task="multilabel")
+    assert data.split().labels.tolist() == [[1, 0], [0, 1], [0, 1]]
