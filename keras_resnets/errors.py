@@ -28,8 +28,8 @@ class Failure(NamedTuple):
 
 
 class UnreadableError(UsageError):
-    def __init__(self, failures: Sequence[Failure]) -> None:
-        lines = [f"Cannot read {len(failures)} of the images. Fix or remove:", *map(str, failures)]
+    def __init__(self, failures: Sequence[Failure], advice: str = "Fix or remove") -> None:
+        lines = [f"Cannot read {len(failures)} of the images. {advice}:", *map(str, failures)]
         super().__init__("\n  ".join(lines))
         self.failures = failures
 

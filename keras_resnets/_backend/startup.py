@@ -13,13 +13,12 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from keras_resnets._backend.allowance import CORES
 from keras_resnets._support.files import as_path, json_object
 
 # Keras and TensorFlow import these if they are installed, for features of their own. That doubles the time.
 _UNUSED_BY_US = ("jax", "matplotlib", "pandas", "scipy", "sklearn")
 _owns_process = False
-
-CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1  # that we may use
 
 
 @contextmanager

@@ -1,34 +1,34 @@
-"""Decoding many images: once and into memory if they fit, and otherwise each time that they are needed."""
+"""Decoding many images, on all cores."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
 from itertools import chain, islice
 from typing import TypeVar
 
 import numpy as np
 from PIL import UnidentifiedImageError
 
-from keras_resnets._backend.startup import CORES
-from keras_resnets._support.progress import track
-from keras_resnets.data.images import Source, name_of, read
+from keras_resnets._backend.allowance import CORES
+from keras_resnets._support.progress import note, track
+from keras_resnets.data.images import DIGEST_SIZE, Source, name_of, read
+from keras_resnets.data.pixels import Pixels
 from keras_resnets.data.transform import Transform
 from keras_resnets.errors import Failure, UnreadableError
 
 T = TypeVar("T")
 R = TypeVar("R")
-Reader = Callable[[Source], np.ndarray]
 
-MEMORY_PER_SPLIT = 160 * 2**20  # CIFAR's 50,000 training images take 146 MiB
-THREADS = CORES
 SPARE = 2  # a large JPEG is decoded at a reduced scale that keeps this many times the needed size
 _CHUNK = 16
+_LONG_WAIT = 5000  # images
 
 
 def attempts(function: Callable[[Source], R], sources: Sequence[Source], description: str) -> Iterator[R | Failure]:
     """The function's result for each image, or why there is none. Threads work ahead of the caller."""
     chunks = ahead(
-        lambda chunk: [_attempt(function, sources, number) for number in chunk], batched(range(len(sources)), _CHUNK)
+        lambda chunk: [attempt(function, sources, number) for number in chunk], batched(range(len(sources)), _CHUNK)
     )
     return track(chain.from_iterable(chunks), description, len(sources))
 
@@ -38,11 +38,13 @@ def each(function: Callable[[Source], R], sources: Sequence[Source], description
     results = attempts(function, sources, description)
     for result in results:
         if isinstance(result, Failure):
+            if len(sources) > _LONG_WAIT:
+                note(f"Cannot read {result}. Looking for others.")
             raise UnreadableError([result, *(other for other in results if isinstance(other, Failure))])
         yield result
 
 
-def _attempt(function: Callable[[Source], R], sources: Sequence[Source], number: int) -> R | Failure:
+def attempt(function: Callable[[Source], R], sources: Sequence[Source], number: int) -> R | Failure:
     try:
         return function(sources[number])
     except Exception as error:  # decoders raise all kinds
@@ -51,48 +53,39 @@ def _attempt(function: Callable[[Source], R], sources: Sequence[Source], number:
         return Failure(name_of(sources, number), cause)
 
 
-class Decoded:
-    """The pixels of some images, by number."""
+@dataclass(frozen=True)
+class Reader:
+    """Reads an image as a model is evaluated on it or, with a `zoom`, whole and no larger than crops at that need.
 
-    def __init__(self, sources: Sequence[Source], reader: Reader) -> None:
-        self._sources, self._reader = sources, reader
-        self._held: list[np.ndarray] = []
-        size = 0
-        for pixels in each(reader, sources, "Reading images"):
-            if (size := size + pixels.nbytes) > MEMORY_PER_SPLIT:
-                self._held.clear()
-                break
-            self._held.append(np.ascontiguousarray(pixels))
+    A large JPEG is decoded at a reduced scale that keeps `at_least` pixels a side.
+    """
 
-    def __len__(self) -> int:
-        return len(self._sources)
+    transform: Transform
+    channels: int
+    at_least: int | None
+    zoom: float | None = None
 
-    def __getitem__(self, number: int) -> np.ndarray:
-        result = self._held[number] if self._held else _attempt(self._reader, self._sources, number)
-        if isinstance(result, Failure):
-            raise UnreadableError([result])
-        return result
+    def __call__(self, source: Source) -> np.ndarray:
+        transform, image = self.transform, read(source, self.channels, self.at_least, self.transform.pixel_range)
+        if not self.zoom:
+            return transform(image)
+        is_larger = transform.covering(image, self.zoom)[0] < image.shape[0]
+        return transform.zoomed(image, self.zoom) if is_larger or transform.mode != "crop" else image
 
-    @property
-    def threads(self) -> int:
-        return 1 if self._held else THREADS
+    def decodes_the_same(self, digested: Pixels) -> bool:
+        """Whether it is sure to start from the pixels that a digest was taken of, which can then stand for the file."""
+        if not (self.at_least and self.channels in (1, 3) and isinstance(digested, np.ndarray)):
+            return False
+        below = 2 * self.at_least if self.at_least < DIGEST_SIZE else DIGEST_SIZE
+        return self.at_least == DIGEST_SIZE or min(digested.shape[:2]) < below
 
 
 def centre_reader(transform: Transform, channels: int) -> Reader:
-    """Reads an image as a model is evaluated on it."""
-    at_least = round(SPARE * max(transform.size) / transform.crop_fraction)
-    return lambda source: transform(read(source, channels, at_least, transform.pixel_range))
+    return Reader(transform, channels, round(SPARE * max(transform.size) / transform.crop_fraction))
 
 
 def whole_reader(transform: Transform, channels: int, zoom: float, spare: float = SPARE) -> Reader:
-    """Reads a whole image, no larger than crops at this zoom need."""
-
-    def reader(source: Source) -> np.ndarray:
-        image = read(source, channels, round(spare * max(transform.size) * zoom), transform.pixel_range)
-        is_larger = transform.covering(image, zoom)[0] < image.shape[0]
-        return transform.zoomed(image, zoom) if is_larger or transform.mode != "crop" else image
-
-    return reader
+    return Reader(transform, channels, round(spare * max(transform.size) * zoom), zoom)
 
 
 def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
@@ -100,7 +93,7 @@ def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
     return iter(lambda: list(islice(rest, size)), [])
 
 
-def ahead(function: Callable[[T], R], items: Iterable[T], threads: int = THREADS) -> Iterator[R]:
+def ahead(function: Callable[[T], R], items: Iterable[T], threads: int = CORES) -> Iterator[R]:
     """`map`, in threads that keep a few results ready. `Executor.map` would compute them all at once."""
     with ThreadPoolExecutor(threads) as pool:
         pending: deque[Future[R]] = deque()

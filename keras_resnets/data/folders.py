@@ -42,26 +42,29 @@ def image_files(folder: Path) -> list[Path]:
     images: list[Path] = []
     others: list[Path] = []
     for file in _walk(folder):
-        (images if _is_image(file) else others).append(file)
+        (images if _is_image(file) else others).append(Path(file.path))
     if others:
         note(f"Left out, as they are not images: {some(others)}")
     return images
 
 
-def _is_image(file: Path) -> bool:
+def _is_image(file: os.DirEntry[str]) -> bool:
     """Whether its suffix or its content says so. A broken link counts, so that it is reported."""
-    if not file.is_file() and file.exists():
+    if not file.is_file() and Path(file).exists():
         return False
-    return file.suffix.lower() in suffixes() or measure(file) is not None
+    return f".{file.name.rpartition('.')[2].lower()}" in suffixes() or measure(Path(file)) is not None
 
 
-def _walk(folder: Path) -> Iterator[Path]:
-    for path in _entries(folder):
-        yield from _walk(path) if path.is_dir() else [path]
+def _walk(folder: Path) -> Iterator[os.DirEntry[str]]:
+    for entry in _listing(folder):
+        yield from _walk(Path(entry)) if entry.is_dir() else [entry]
 
 
-def _entries(folder: Path) -> list[Path]:
-    """What a folder holds, without clutter, our own outputs, and links that lead back to where we came from."""
+def _listing(folder: Path) -> list[os.DirEntry[str]]:
+    """What a folder holds, without clutter, our own outputs, and links that lead back to where we came from.
+
+    The entries know their kind, which saves a system call or two for each of a million files.
+    """
     entries = {entry.name: entry for entry in os.scandir(folder)}
     ours = {
         name
@@ -70,7 +73,7 @@ def _entries(folder: Path) -> list[Path]:
         for name in (kind.record, *kind.outputs)
     }
     return [
-        folder / name
+        entries[name]
         for name in sorted(entries)
         if not (name.startswith(".") or name.lower() in CLUTTER or name in ours)
         and not (name.endswith("-gradcam.png") and figures.GRAD_CAM.is_ours(folder / name))
@@ -89,9 +92,9 @@ def _passed(link: Path) -> Iterable[Path]:
 
 def _split_folders(root: Path) -> dict[str, Path]:
     """The folder of each split. A `train` folder that holds only images is a class, as in bus, car, train."""
-    folders = [path for path in _entries(root) if path.is_dir() and _has_images(path)]
+    folders = list(_folders_with_images(root))
     named = [path for path in folders if path.name.lower() in SPLIT_NAMES]
-    with_classes = [path for path in named if any(entry.is_dir() and _has_images(entry) for entry in _entries(path))]
+    with_classes = [path for path in named if any(_folders_with_images(path))]
     if not with_classes:
         return {"train": root}
     splits: dict[str, Path] = {}
@@ -110,6 +113,10 @@ def _split_folders(root: Path) -> dict[str, Path]:
     return splits
 
 
+def _folders_with_images(folder: Path) -> Iterator[Path]:
+    return filter(_has_images, (Path(entry) for entry in _listing(folder) if entry.is_dir()))
+
+
 def _has_images(folder: Path) -> bool:
     return any(map(_is_image, _walk(folder)))
 
@@ -117,7 +124,7 @@ def _has_images(folder: Path) -> bool:
 def _classes(folder: Path) -> dict[str, list[Path]]:
     classes: dict[str, list[Path]] = {}
     left_out = []
-    for entry in _entries(folder):
+    for entry in map(Path, _listing(folder)):
         if entry.is_dir() and _has_images(entry):
             # macOS stores an accent apart from its letter, and other systems store them as one character.
             classes.setdefault(unicodedata.normalize("NFC", entry.name), []).extend(image_files(entry))

@@ -15,7 +15,7 @@ from keras_resnets.data.formats import Header
 from keras_resnets.data.pixels import Deep, Pixels, Range, eight_bits
 
 # A JPEG of twice this size or more is known by its pixels at a reduced scale, which decode several times sooner.
-_DIGEST_SIZE = 512
+DIGEST_SIZE = 512
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,7 +56,7 @@ def read(source: Source, channels: int, at_least: int | None = None, pixel_range
 
 def digest(source: Source) -> int:
     """64 bits that follow from the pixels alone, whatever the name, the format or the type of the numbers."""
-    image = load(source, at_least=_DIGEST_SIZE)
+    image = load(source, at_least=DIGEST_SIZE)
     pixels = image.values.astype("<f4") if isinstance(image, Deep) and not image.is_eight_bit() else eight_bits(image)
     if all((rows == rows[..., :1]).all() for rows in (pixels[len(pixels) // 2], pixels)):
         pixels = pixels[..., :1]  # grey, however it is stored

@@ -1,7 +1,7 @@
 """Data as the rest of the library sees it: images that can be read in any order, and their labels."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -25,6 +25,7 @@ SPLIT_NAMES = {
     "testing": "test",
 }
 _SAMPLE = 256  # images, to tell what the others are like
+_SAMPLE_FOR_COLOUR = 4096  # if those are mostly grey
 
 
 @dataclass(frozen=True)
@@ -128,10 +129,10 @@ class Split:
         return choose_range(ahead(load, deep))
 
 
-def identify(*splits: Split) -> None:
+def identify(*splits: Split, by: Callable[[Source], int] = digest) -> None:
     """Read the images whose digests are not yet known. One error names all that cannot be read."""
     if unknown := [split for split in splits if split._digests is None]:
-        digests = each(digest, [image for split in unknown for image in split.images], "Checking images")
+        digests = each(by, [image for split in unknown for image in split.images], "Reading images")
         for split in unknown:
             object.__setattr__(split, "_digests", np.fromiter(digests, np.uint64, len(split)))
 
@@ -201,7 +202,8 @@ class Data:
         headers = [header for image in split.sample(_SAMPLE).images if (header := measure(image))]
         shapes = np.array([header[:3] for header in headers] or [(1, 1, 3)])
         channels = int(np.bincount(shapes[:, 2]).argmax())
-        if channels == 1 and any(header and header.channels == 3 for header in map(measure, split.images)):
+        more = map(measure, split.sample(_SAMPLE_FOR_COLOUR).images)
+        if channels == 1 and any(header and header.channels == 3 for header in more):
             channels = 3
         same = (shapes[:, :2] == shapes[0, :2]).all()
         size = (int(shapes[0, 0]), int(shapes[0, 1])) if same else None

@@ -83,6 +83,7 @@ class _Records:
     def __init__(self, builder: Any, split: str, image_key: str) -> None:
         self._image_key = image_key
         self._paths = [Path(path) for path in builder.info.splits[split].filepaths]
+        self._ends = np.cumsum(builder.info.splits[split].shard_lengths)
         self._source = None
         if builder.info.file_format.value == "array_record":
             self._source = builder.as_data_source(split).data_source
@@ -101,6 +102,9 @@ class _Records:
                     places.extend((number, file.tell(), length))
                     file.seek(length + 4, 1)
         return np.reshape(places, (-1, 3))
+
+    def file_of(self, number: int) -> Path:
+        return self._paths[np.searchsorted(self._ends, number, "right")]
 
     def feature(self, number: int, key: str) -> Any:
         import tensorflow as tf

@@ -81,12 +81,15 @@ class Transform:
         return canvas
 
     def crop(self, image: np.ndarray, zoom: float, position: tuple[float, float]) -> np.ndarray:
-        """The crop of the zoomed image at a position from (0, 0), the top left, to (1, 1)."""
+        return self.resize(image, self.size, self.box(image, zoom, position))
+
+    def box(self, image: np.ndarray, zoom: float, position: tuple[float, float]) -> tuple[float, float, float, float]:
+        """The left, top, right and bottom of a crop at this zoom, and a position from (0, 0), top left, to (1, 1)."""
         height, width = image.shape[:2]
         scale = min(height / self.size[0], width / self.size[1]) / zoom
         tall, wide = min(self.size[0] * scale, height), min(self.size[1] * scale, width)
         top, left = (height - tall) * position[0], (width - wide) * position[1]
-        return self.resize(image, self.size, (left, top, min(left + wide, width), min(top + tall, height)))
+        return left, top, min(left + wide, width), min(top + tall, height)
 
     def resize(self, image: np.ndarray, size: tuple[int, int], box: Any = None) -> np.ndarray:
         if box is None and image.shape[:2] == size:

@@ -5,17 +5,20 @@ share it. Each process reads only the images of its own replicas.
 """
 
 import math
-from collections.abc import Iterator, Sequence
-from functools import lru_cache
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from keras_resnets.data.decoding import THREADS, Decoded, ahead
-from keras_resnets.data.transform import Transform
+from keras_resnets._backend import allowance
+from keras_resnets.data.decoding import ahead
+from keras_resnets.data.shelf import Decoded
 from keras_resnets.recipes import Recipe
 from keras_resnets.training.distort import Distortions
 from keras_resnets.training.step import Arrays
+
+Crop = Callable[[np.ndarray, float, tuple[float, float]], np.ndarray]  # from an image, a zoom and a position
 
 
 class Colours(NamedTuple):
@@ -28,10 +31,17 @@ class Colours(NamedTuple):
     def of(cls, images: Decoded) -> "Colours":
         """Estimated from at most 2,000 images, spread evenly."""
         count, total, products = 0, np.zeros(1), np.zeros(1)
-        for image in ahead(images.__getitem__, range(0, len(images), math.ceil(len(images) / 2000)), images.threads):
+        for _, image in ahead(images.readable, range(0, len(images), math.ceil(len(images) / 2000)), images.threads):
             pixels = image.reshape(-1, image.shape[2])[:: 1 + image.shape[0] * image.shape[1] // 4096] / 255
             count, total, products = count + len(pixels), total + pixels.sum(axis=0), products + pixels.T @ pixels
         return cls(total / count, products / count - np.outer(total, total) / count**2)
+
+    @classmethod
+    def stored_in(cls, record: dict[str, Any]) -> "Colours | None":
+        return cls(**{name: np.array(v) for name, v in record["colours"].items()}) if "colours" in record else None
+
+    def plain(self) -> dict[str, Any]:
+        return {name: values.tolist() for name, values in self._asdict().items()}
 
     @property
     def std(self) -> np.ndarray:
@@ -59,13 +69,13 @@ class TrainingBatches:
         images: Decoded,
         labels: np.ndarray,
         recipe: Recipe,
-        transform: Transform,
+        crop: Crop,
         sharding: Sharding,
         seed: int,
+        colours: Colours,
     ) -> None:
         self.images, self.labels = images, labels
-        self.recipe, self.transform, self.sharding, self.seed = recipe, transform, sharding, seed
-        self.colours = Colours.of(images)
+        self.recipe, self.crop, self.sharding, self.seed, self.colours = recipe, crop, sharding, seed, colours
         self.per_epoch = math.ceil(len(labels) / sharding.batch_size)
         weights = np.bincount(labels)[labels] ** -float(recipe.balance) if labels.ndim == 1 else np.ones(len(labels))
         self._shares = (weights / weights.mean() / sharding.batch_size).astype(np.float32)
@@ -73,7 +83,7 @@ class TrainingBatches:
         self._tints = 255 * recipe.colour_noise * (axes * values).T
 
     def between(self, start: int, stop: int) -> Iterator[list[Arrays]]:
-        return ahead(self.at, range(start, stop), min(THREADS, 8) if self.recipe.zoom else self.images.threads)
+        return ahead(self.at, range(start, stop), allowance.CORES if self.recipe.zoom else self.images.threads)
 
     def at(self, step: int) -> list[Arrays]:
         """The shard of each local replica. An epoch's last batch is filled up from its first."""
@@ -103,31 +113,36 @@ class TrainingBatches:
 
     def _labelled_images(self, numbers: np.ndarray, crops: np.ndarray, distort: Distortions, places: range) -> Arrays:
         partners = [distort.partner(place) for place in places]
-        pixels = {
-            place: distort.turned(self._crop(numbers[place], crops[place]), place) for place in {*places, *partners}
-        }
+        numbers, pixels = numbers.copy(), {}
+        for place in {*places, *partners}:
+            numbers[place], image = self.images.readable(int(numbers[place]))
+            pixels[place] = distort.turned(self._cropped(image, crops[place]), place)
         mixtures = [distort.mixed(pixels[own], pixels[other], own) for own, other in zip(places, partners, strict=True)]
         own, others, mixed_in = numbers[places], numbers[partners], np.array([m[1] for m in mixtures], np.float32)
-        return {
+        shard = {
             "images": np.stack([image for image, _ in mixtures]),
             "labels": self.labels[own],
             "shares": self._shares[own] * (1 - mixed_in),
-            "partner_labels": self.labels[others],
-            "partner_shares": self._shares[others] * mixed_in,
         }
+        if self.recipe.mixup or self.recipe.cutmix:
+            shard |= {"partner_labels": self.labels[others], "partner_shares": self._shares[others] * mixed_in}
+        return shard
 
-    def _crop(self, number: int, draws: np.ndarray) -> np.ndarray:
+    def _cropped(self, image: np.ndarray, draws: np.ndarray) -> np.ndarray:
         if not self.recipe.zoom:
-            return self.images[number]
-        low, high = self.recipe.zoom
-        return self.transform.crop(self.images[number], low + draws[0] * (high - low), (draws[1], draws[2]))
+            return image
+        (low, high), (zoom, top, left) = self.recipe.zoom, draws.tolist()
+        return self.crop(image, low + zoom * (high - low), (top, left))
 
 
 def evaluation_batches(images: Decoded, count: int, sharding: Sharding) -> Iterator[list[Arrays]]:
-    """The first so many images. The last of them fills up the last batch."""
+    """The first so many images. Others fill up the last batch, and stand in for those that cannot be read."""
+
+    def shard(numbers: np.ndarray) -> Arrays:
+        found, pixels = zip(*map(cache(images.readable), np.minimum(numbers, count - 1).tolist()), strict=True)
+        return {"images": np.stack(pixels), "counts": (numbers == found).astype(np.float32)}
 
     def batch(start: int) -> list[Arrays]:
-        numbers = np.minimum(np.arange(start, start + sharding.batch_size), count - 1)
-        return [{"images": np.stack([images[number] for number in numbers[rows]])} for rows in sharding.rows()]
+        return [shard(np.arange(start, start + sharding.batch_size)[rows]) for rows in sharding.rows()]
 
     return ahead(batch, range(0, count, sharding.batch_size), images.threads)

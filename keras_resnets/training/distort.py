@@ -1,15 +1,27 @@
-"""The augmentation that the host does: turning an image, and mixing two. Each has its own stream of random numbers."""
+"""The augmentation that the host does: cropping an image, turning it, and mixing two."""
 
 import numpy as np
 from PIL import Image
 
+from keras_resnets.data.transform import Transform
 from keras_resnets.recipes import Recipe
 
 _STREAMS = {"flip_vertical": 2, "rotation": 3, "mixup": 4, "cutmix": 5}  # 0 and 1 are the order's and the batch's
 
 
+def quick_crop(transform: Transform, image: np.ndarray, zoom: float, position: tuple[float, float]) -> np.ndarray:
+    """`Transform.crop` to the nearest pixel and without antialiasing, which OpenCV does in a fifth of Pillow's time."""
+    import cv2
+
+    left, top, right, bottom = transform.box(image, zoom, position)
+    rows, columns = (slice(int(low), max(round(high), int(low) + 1)) for low, high in ((top, bottom), (left, right)))
+    filters = {"nearest": cv2.INTER_NEAREST_EXACT, "bilinear": cv2.INTER_LINEAR}
+    how = filters.get(transform.interpolation, cv2.INTER_CUBIC)
+    return np.atleast_3d(cv2.resize(image[rows, columns], transform.size[::-1], interpolation=how))
+
+
 class Distortions:
-    """Those of one step's whole batch, by the images' places in it."""
+    """Those of one step's whole batch, by the images' places in it. Each has its own stream of random numbers."""
 
     def __init__(self, recipe: Recipe, seed: int, step: int, size: int, fill: np.ndarray) -> None:
         streams = {

@@ -1,13 +1,21 @@
 """Reading a run's images, and sharing its batches among the replicas."""
 
 import math
+from functools import partial
+from typing import NamedTuple
 
-from keras_resnets.data import holdout
-from keras_resnets.data.decoding import SPARE, Decoded, centre_reader, whole_reader
-from keras_resnets.data.images import read
+from keras_resnets.data import Data, holdout
+from keras_resnets.data.decoding import SPARE, Reader, centre_reader, whole_reader
+from keras_resnets.data.images import DIGEST_SIZE, Source, digest, load, read
+from keras_resnets.data.ledger import Ledger, stamp_of
+from keras_resnets.data.shelf import Decoded, Shelf
+from keras_resnets.data.splits import identify
+from keras_resnets.data.transform import Transform
 from keras_resnets.errors import UsageError
 from keras_resnets.nets.model import ResNet
-from keras_resnets.training.batches import Sharding, TrainingBatches
+from keras_resnets.recipes import Recipe
+from keras_resnets.training.batches import Colours, Sharding, TrainingBatches
+from keras_resnets.training.distort import quick_crop
 from keras_resnets.training.engines import Engine
 from keras_resnets.training.job import Job
 from keras_resnets.training.scoring import HeldOut
@@ -15,25 +23,71 @@ from keras_resnets.training.scoring import HeldOut
 FEWEST_FOR_BN = 32  # images of a replica on a CPU
 
 
-def feed(job: Job, engine: Engine) -> tuple[TrainingBatches, HeldOut]:
-    """Decode every split. A new model takes its normalisation from the training images, unless it was given one."""
-    model, train = job.net.model, job.data.split("train")
-    transform, channels = job.net.card.transform, job.net.input_shape[2]
+class Fed(NamedTuple):
+    batches: TrainingBatches
+    held_out: HeldOut
+
+
+def meet(data: Data, readers: tuple[Reader, Reader], shelf: Shelf, ledger: Ledger, has_begun: bool) -> None:
+    """Learn each image's digest, from the ledger or else by the same decoding that fills the shelf.
+
+    In a run that has begun, a file that has gone bad stays what it was, so that the data is still the run's.
+    """
+    to_train = set(map(id, data.split("train").images))
+
+    def known_by(source: Source) -> int:
+        earlier, is_unchanged = ledger.look_up(source)
+        if earlier is not None and is_unchanged:
+            return earlier
+        stamp, reader = stamp_of(source), readers[id(source) not in to_train]
+        try:
+            found = digest(pixels := load(source, at_least=DIGEST_SIZE))
+        except Exception:  # decoders raise all kinds
+            if earlier is None or not has_begun:
+                raise
+            return earlier
+        if shelf.room and reader.decodes_the_same(pixels):
+            shelf.put(_use(reader), source, reader(pixels))
+        elif not (has_begun or {pixels.shape[2], reader.channels} <= {1, 3}):
+            reader(source)  # other bands than the model's must not go unnoticed
+        ledger.enter(source, stamp, found)
+        return found
+
+    identify(*data.splits.values(), by=known_by)
+
+
+def readers_for(transform: Transform, channels: int, recipe: Recipe) -> tuple[Reader, Reader]:
+    """For the training images and for the held-out ones. The first decodes as a digest does, if that is enough."""
     centre = centre_reader(transform, channels)
-    if job.recipe.zoom:
-        spare = 1 if job.version == 1 else SPARE
-        images = Decoded(train.images, whole_reader(transform, channels, job.recipe.zoom[1], spare))
-    elif job.version == 1:  # which cropped an image even if it had the right size
-        images = Decoded(train.images, lambda source: transform.centre(read(source, channels)))
-    else:
-        images = Decoded(train.images, centre)
+    if not recipe.zoom:
+        return centre, centre
+    at_least = max(DIGEST_SIZE, round(max(transform.size) * max(recipe.zoom[1], SPARE)))
+    return Reader(transform, channels, at_least, recipe.zoom[1]), centre
+
+
+def _use(reader: Reader) -> str:
+    return "whole" if reader.zoom else "centre"
+
+
+def feed(job: Job, engine: Engine, shelf: Shelf, colours: Colours | None) -> Fed:
+    """A new model takes its normalisation from the training images' colours, unless it was given one."""
+    model, train, recipe = job.net.model, job.data.split("train"), job.recipe
+    transform, channels = job.net.card.transform, job.net.input_shape[2]
+    reader, centre = readers_for(transform, channels, recipe)
+    if job.version > 1:
+        images = Decoded(train.images, reader, shelf, _use(reader))
+    elif recipe.zoom:
+        images = Decoded(train.images, whole_reader(transform, channels, recipe.zoom[1], spare=1), shelf, "train")
+    else:  # format 1 cropped an image even if it had the right size
+        images = Decoded(train.images, lambda source: transform.centre(read(source, channels)), shelf, "train")
+    crop = partial(quick_crop, transform) if job.version > 1 and channels <= 4 else transform.crop
     labels, sharding = job.scale.targets(train.labels), _sharding(job, len(train), engine)
-    batches = TrainingBatches(images, labels, job.recipe, transform, sharding, job.seed)
+    batches = TrainingBatches(images, labels, recipe, crop, sharding, job.seed, colours or Colours.of(images))
     if isinstance(model, ResNet) and not model.is_trained:
         estimates = {"mean": batches.colours.mean, "std": batches.colours.std}
         model.normalize_with(**{name: value for name, value in estimates.items() if name not in model.card.given})
     held_out = holdout.scorable(job.data, job.memory)
-    return batches, {name: (Decoded(split.images, centre), split.labels) for name, split in held_out.items()}
+    return Fed(batches, {name: (Decoded(part.images, centre, shelf), part.labels) for name, part in held_out.items()})
 
 
 def _sharding(job: Job, images: int, engine: Engine) -> Sharding:

@@ -55,17 +55,25 @@ class Job:
         return is_other
 
 
-def lay_out(net: Net, data: Data, recipe: Recipe, resize: str | None, version: int, **settings: Any) -> Job:
-    """A run's splits, with the model's outputs as labels. The model gets their names and how to read them."""
+def view_of(net: Net, data: Data, recipe: Recipe, resize: str | None, version: int) -> Transform:
+    """Weights keep the view of images that they know. A new head sees each whole, unless the papers are followed."""
+    view = net.card.transform
+    if resize or (version > 1 and recipe.name != "paper" and not _knows_classes(net, data)):
+        return replace(view, mode=resize or "squash", crop_fraction=view.crop_fraction if resize == "crop" else 1.0)
+    return view
+
+
+def _knows_classes(net: Net, data: Data) -> bool:
     card = net.card
+    return bool(net.is_trained and labels.order_for(card, net.classes, data) and (card.class_names or card.memory))
+
+
+def lay_out(net: Net, data: Data, recipe: Recipe, view: Transform, version: int, **settings: Any) -> Job:
+    """A run's splits, with the model's outputs as labels. The model gets their names and how to read them."""
+    card, knows_classes = replace(net.card, transform=view), _knows_classes(net, data)
     memory = version1.recall(card.memory, data)
     if recipe.sizes != (1,) and not (net.chain or net.input_shape[:2] == (None, None)):
         raise UsageError("The recipe's sizes need a model that takes images of any size.")
-    # Weights keep the view of images that they know. A new head sees each image whole, unless the papers are followed.
-    knows_classes = net.is_trained and labels.order_for(card, net.classes, data) and (card.class_names or card.memory)
-    is_open = version > 1 and recipe.name != "paper" and not knows_classes
-    if resize or is_open:
-        card = card.transforming(mode=resize or "squash", **({} if resize == "crop" else {"crop_fraction": 1.0}))
     if version == 1:
         data = version1.for_training(data, recipe.validation)
     else:

@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from keras_resnets._support import progress
-from keras_resnets.errors import DivergedError
+from keras_resnets.data.decoding import ahead
+from keras_resnets.errors import DivergedError, UnreadableError
 from keras_resnets.recipes import Phase
 from keras_resnets.training.batches import TrainingBatches
 from keras_resnets.training.callbacks import Callbacks
@@ -52,14 +53,20 @@ class Loop:
         """The recipe's schedule runs from `first_step`, which is 0 unless a finished run is extended."""
         self._first_step, (numbers, arrays) = first_step, self.folder.callback_state
         numbers = numbers if numbers.get("steps") == self.steps else {}
-        if numbers.get("ended") or (self.position == self.steps and not numbers):
+        if numbers.get("ended") or (self.position == self.steps and not (numbers or self._is_unscored)):
             return
         if 0 < self.position < self.steps:
             progress.note(f"Continuing from step {self.position:,} of {self.steps:,}.")
         with self._catching_signals():
             self.callbacks.begin(numbers, arrays if numbers else {}, epochs=self.epochs, steps=self.batches.per_epoch)
-            while self.position < self.steps and not self.callbacks.stop:
-                self._epoch()
+            try:
+                if self._is_unscored:
+                    self._close_epoch(math.ceil(self.position / self.batches.per_epoch), time.monotonic())
+                while self.position < self.steps and not self.callbacks.stop:
+                    self._epoch()
+            except UnreadableError:
+                self._checkpoint()
+                raise
             if self.callbacks:
                 self.callbacks.call("on_train_end", _logs(self.folder.history[-1] if self.folder.history else {}))
                 self.scorer.forget()
@@ -76,13 +83,19 @@ class Loop:
         images = self._steady_steps * self.batches.sharding.batch_size
         return round(images / self._steady_seconds, 1) if images else self.folder.record.get("images_per_second")
 
+    @property
+    def _is_unscored(self) -> bool:
+        """Whether the run had stopped between an epoch's last step and its scores."""
+        is_at_an_end = self.position == self.steps or self.position % self.batches.per_epoch == 0
+        return is_at_an_end and bool(self.engine.read("totals").any())
+
     def _scheduled(self, position: int) -> tuple[int, int]:
         return position - self._first_step, self.steps - self._first_step
 
     def _epoch(self) -> None:
         number, started = self.position // self.batches.per_epoch + 1, time.monotonic()
         end = min(number * self.batches.per_epoch, self.steps)
-        stream = self.batches.between(self.position, end)
+        stream = ahead(self.engine.place, self.batches.between(self.position, end), threads=1)
         # Reading from an accelerator makes it wait, so it takes more steps between looks.
         between_looks = 20 if self.engine.accelerated and not self.callbacks.watch_batches else 1
         stop = False
@@ -102,17 +115,16 @@ class Loop:
             progress.note(f"Stopped at step {self.position:,}. The same command continues the run.")
             raise SystemExit(128 + self._signal) if self._signal == signal.SIGTERM else KeyboardInterrupt
 
-    def _advance(self, stream: Iterator[list[dict[str, Any]]], count: int) -> bool:
+    def _advance(self, stream: Iterator[Any], count: int) -> bool:
         """Take some steps. A worker's wish to stop travels with the gradients, so that all stop together."""
         started, traced, batch = time.perf_counter(), len(self._traced), self.position % self.batches.per_epoch
         if self.callbacks.watch_batches:
             self.callbacks.call("on_train_batch_begin", batch)
         for _ in range(count):
             when = self._scheduled(self.position)
-            phase = self.recipe.phase(*when)
-            shards = [shard | {"stop": np.array(self._signal, np.float32)} for shard in next(stream)]
+            phase, placed = self.recipe.phase(*when), next(stream)
             with nullcontext() if phase in self._traced else self._tracing():
-                self.engine.train(shards, self.recipe.rate(*when), self.recipe.thaw(*when), phase)
+                self.engine.train(placed, self.recipe.rate(*when), self.recipe.thaw(*when), self._signal, phase)
             self.position += 1
             self._traced.add(phase)
         self._check_finite(self.engine.read("totals"))

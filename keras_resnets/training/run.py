@@ -18,6 +18,7 @@ import safetensors.numpy
 from keras_resnets._support import figures, files
 from keras_resnets._support.progress import note
 from keras_resnets._support.records import RUN
+from keras_resnets.data.ledger import Ledger
 from keras_resnets.errors import UsageError, check_format
 from keras_resnets.nets.net import Net
 from keras_resnets.tasks import task_named
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 CHECKPOINT, HISTORY, CURVES, MODEL = RUN.outputs
+LEDGER = ".digests.npz"
 
 History = list[dict[str, Any]]
 
@@ -86,6 +88,16 @@ class RunFolder:
             return
         with RUN.claim(path) as record:
             yield cls(path, record)
+
+    @contextmanager
+    def ledger(self, folder: Path) -> Iterator[Ledger]:
+        """Any worker may read it. The chief saves it, also after an error, so that no file is checked twice."""
+        ledger = Ledger(folder / LEDGER)
+        try:
+            yield ledger
+        finally:
+            if self.path:
+                ledger.save(self.path / LEDGER)
 
     @property
     def is_finished(self) -> bool:

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from keras import ops
 
-from keras_resnets.data.decoding import Decoded
+from keras_resnets.data.decoding import ahead
+from keras_resnets.data.shelf import Decoded
 from keras_resnets.tasks import calibration
 from keras_resnets.training.batches import Sharding, evaluation_batches
 from keras_resnets.training.engines import Engine
@@ -60,10 +61,11 @@ class Scorer:
         size, count = self.sharding.batch_size, min(most or len(labels), len(labels))
 
         def computed() -> Iterator[Outputs]:
-            for start, shards in zip(
-                range(0, count, size), evaluation_batches(images, count, self.sharding), strict=True
-            ):
-                yield self.engine.logits(shards)[: count - start], labels[start : min(start + size, count)]
+            batches = ahead(self.engine.place, evaluation_batches(images, count, self.sharding), threads=1)
+            for start, batch in zip(range(0, count, size), batches, strict=True):
+                outputs = self.engine.logits(batch)
+                if len(rows := np.flatnonzero(outputs[: count - start, -1])):
+                    yield outputs[rows, :-1], labels[start + rows]
 
         if count < len(labels) or count > self._most:
             return computed()

@@ -91,7 +91,6 @@ class Step:
             "gradient": gradient / scale if self.scales_loss else gradient,
             "drift": (averages - state["averages"]) / self.replicas,
             "totals": totals,
-            "stop": batch["stop"],
         }
 
     def update(self, state: Tensors, summed: Tensors, rate: Tensor, thaw: Tensor) -> Tensors:
@@ -117,10 +116,14 @@ class Step:
         }
 
     def logits(self, state: Tensors, batch: Tensors) -> Tensor:
-        """In inference mode, and in float32, as the saved model will compute them."""
+        """In inference mode, and in float32, as the saved model will compute them.
+
+        A last column says whether the image counts, which only the worker that read it knows.
+        """
         values = Vectors(state["weights"], state["averages"], self.flat.seeds(0))
         with self.flat.net.in_float32():
-            return self.flat(values, ops.cast(batch["images"], "float32"), training=False)[0]
+            logits = self.flat(values, ops.cast(batch["images"], "float32"), training=False)[0]
+        return ops.concatenate([logits, batch["counts"][:, None]], axis=1)
 
     def _totals(self, logits: Tensor, labels: Tensor) -> Tensor:
         """The loss without smoothing, the correct answers if each image has one label, and the images."""

@@ -13,6 +13,7 @@ from keras_resnets._backend import hardware, startup
 from keras_resnets._support import files, records
 from keras_resnets._support.progress import note
 from keras_resnets.data import Data, holdout, load_data
+from keras_resnets.data.shelf import Shelf
 from keras_resnets.data.sources import Columns
 from keras_resnets.errors import DivergedError, UsageError, check_count
 from keras_resnets.inference.evaluation import score
@@ -20,11 +21,12 @@ from keras_resnets.inference.forward import classifier_of
 from keras_resnets.nets.layers import overriding
 from keras_resnets.recipes import CPU_REPLICAS, FAST, Recipe
 from keras_resnets.training import engines, plan
+from keras_resnets.training.batches import Colours
 from keras_resnets.training.callbacks import Callbacks, need_validation
 from keras_resnets.training.engines import Engine
-from keras_resnets.training.feeding import feed
+from keras_resnets.training.feeding import Fed, feed, meet, readers_for
 from keras_resnets.training.flat import FlatNet
-from keras_resnets.training.job import Job, lay_out, own_recipe, request
+from keras_resnets.training.job import Job, lay_out, own_recipe, request, view_of
 from keras_resnets.training.loop import Loop
 from keras_resnets.training.run import Run, RunFolder, versions
 from keras_resnets.training.scale import Scale
@@ -122,10 +124,13 @@ def train(
         version, recipe = stored.get("format") or _format_for(path), own_recipe(stored, asked, recipe)
         if validates and not recipe.validation and "val" not in data.splits:
             recipe = recipe.replace(validation=holdout.RANKING_SHARE)
-        job = lay_out(net, data, recipe, resize, version, precision=precision, seed=seed, sync_bn=sync_bn)
+        view, shelf = view_of(net, data, recipe, resize, version), Shelf()
+        with folder.ledger(path) as ledger:
+            meet(data, readers_for(view, net.input_shape[2], recipe), shelf, ledger, has_begun=bool(stored))
+        job = lay_out(net, data, recipe, view, version, precision=precision, seed=seed, sync_bn=sync_bn)
         plan.check_classes(job.data)
         is_longer = bool(stored) and job.extends(path, stored)
-        loop = _loop(job, engine, policy, folder, callbacks)
+        loop = _loop(job, engine, policy, folder, callbacks, feed(job, engine, shelf, Colours.stored_in(stored)))
         if is_longer:
             folder.keep_result(loop.position, loop.steps)
         if not (was_finished := folder.is_finished and not is_longer):
@@ -144,6 +149,7 @@ def train(
                 devices=engine.devices,
                 replicas=engine.replicas,
                 batch_size=loop.batches.sharding.batch_size,
+                colours=loop.batches.colours.plain(),
                 versions=versions(),
                 asked=asked,
                 settings=job.settings(),
@@ -154,7 +160,7 @@ def train(
         if was_finished:
             note(f"{path} holds this run, finished.")
         else:
-            _conclude(job, folder, results, loop.images_per_second)
+            _conclude(job, loop, results)
     if failure:
         raise failure
     return Run(path, net.model, folder.history, folder.record)
@@ -176,15 +182,14 @@ def _began_from_scratch(folder: Path, engine: Engine) -> bool:
     return record.get("format") == 1 and record.get("settings", {}).get("start") == "random"
 
 
-def _loop(job: Job, engine: Engine, policy: str, folder: RunFolder, callbacks: Sequence[Any]) -> Loop:
-    batches, held_out = feed(job, engine)
+def _loop(job: Job, engine: Engine, policy: str, folder: RunFolder, callbacks: Sequence[Any], fed: Fed) -> Loop:
     tracing = partial(_training_mode, job, policy)
     with tracing():
         # Synchronised BN exchanges sums between replicas, which a loop or a skipped branch cannot hold.
         flat = FlatNet(job.net, None if job.sync_bn else engine.scan, job.scale)
     step = Step(flat, job.recipe, job.data.task, engine.replicas, scales_loss=policy == "mixed_float16")
-    scorer = Scorer(engine, step, held_out, batches.sharding)
-    return Loop(scorer, batches, folder, Callbacks(callbacks, engine, flat), tracing)
+    scorer = Scorer(engine, step, fed.held_out, fed.batches.sharding)
+    return Loop(scorer, fed.batches, folder, Callbacks(callbacks, engine, flat), tracing)
 
 
 def _finish(job: Job, loop: Loop) -> tuple[dict[str, Any], DivergedError | None]:
@@ -212,16 +217,17 @@ def _finish(job: Job, loop: Loop) -> tuple[dict[str, Any], DivergedError | None]
     return results, failure
 
 
-def _conclude(job: Job, folder: RunFolder, results: dict[str, Any], images_per_second: float | None) -> None:
+def _conclude(job: Job, loop: Loop, results: dict[str, Any]) -> None:
     """A run that diverged has no results. The record comes last, as it says that all else is there."""
-    folder.save_model(job.net)
+    (folder := loop.folder).save_model(job.net)
     if folder.path and (views := job.recipe.views) != "center" and results:
         for name, split in holdout.scorable(job.data, job.memory).items():
-            metric, found = job.data.task.metric.name, score(classifier_of(job.net, "float32"), split, views)
+            readable = split.take(loop.scorer.held_out[name][0].still_readable())
+            metric, found = job.data.task.metric.name, score(classifier_of(job.net, "float32"), readable, views)
             results[name][f"{views}_{metric}"] = getattr(found, metric)
     folder.update(
         status="finished" if results else "diverged",
-        images_per_second=images_per_second,
+        images_per_second=loop.images_per_second,
         last_epoch=folder.history[-1] if folder.history else {},
         temperature=job.net.card.temperature,
         results=results,

@@ -9,7 +9,7 @@ import tensorflow as tf
 from helpers import photo_folder, python
 
 import keras_resnets as kr
-from keras_resnets.data import Split, decoding
+from keras_resnets.data import Split
 from keras_resnets.data.images import read
 
 
@@ -134,17 +134,6 @@ def test_npz(noise):
 def test_bad_arrays_are_refused_with_the_cause(noise, spoil, message):
     with pytest.raises(kr.UsageError, match=message):
         kr.load_data(spoil(*noise[0]))
-
-
-def test_a_streamed_run_equals_one_from_memory(tmp_path, monkeypatch):
-    photos, reads = photo_folder(tmp_path / "photos"), []
-    monkeypatch.setattr(decoding, "read", lambda *a, **k: reads.append(a) or read(*a, **k))
-    held = kr.train(photos, "resnet8", epochs=2, out="held")
-    assert len(reads) == 24
-    monkeypatch.setattr(decoding, "MEMORY_PER_SPLIT", 100)
-    streamed = kr.train(photos, "resnet8", epochs=2, out="streamed")
-    assert len(reads) > 4 * 24
-    assert streamed.record["results"] == held.record["results"]
 
 
 PREPARE = """

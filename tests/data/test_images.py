@@ -71,7 +71,7 @@ def test_a_huge_image_is_refused_before_decoding(tmp_path, monkeypatch):
     Image.fromarray(UPRIGHT).save(path := tmp_path / "a.png")
     path.write_bytes(path.read_bytes()[:60])  # only the header is left
     with pytest.raises(kr.UsageError, match=r"a\.png: 48 x 32 is past the limit"):
-        decoding.Decoded([path], lambda source: read(source, 3))
+        list(decoding.each(lambda source: read(source, 3), [path], ""))
 
 
 sides = st.integers(1, 90)
@@ -150,7 +150,7 @@ def test_bands_are_kept_or_the_file_is_refused_by_name(count, write):
     np.testing.assert_array_equal(read(Path("a.tif"), count), BANDS[..., :count])
     assert images.measure(Path("a.tif")).channels == count
     with pytest.raises(kr.UsageError, match=f"a.tif: it has {count} channels, but the model takes 3"):
-        decoding.Decoded([Path("a.tif")], lambda source: read(source, 3))
+        list(decoding.each(lambda source: read(source, 3), [Path("a.tif")], ""))
 
 
 @pytest.mark.parametrize("orientation", STORED)

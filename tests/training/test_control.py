@@ -7,9 +7,9 @@ import pytest
 from helpers import assert_same_weights, outputs, photo_folder, static
 
 import keras_resnets as kr
-from keras_resnets.data.decoding import Decoded
+from keras_resnets.data.shelf import Decoded
 from keras_resnets.training import loop, plan, trainer
-from keras_resnets.training.batches import Sharding, TrainingBatches
+from keras_resnets.training.batches import Colours, Sharding, TrainingBatches
 
 
 def test_the_command_line_sets_any_field_of_the_recipe(short_runs, command):
@@ -110,7 +110,7 @@ def test_adding_a_class_keeps_the_heads_rows_for_the_old_ones():
 def batch(images, replicas=1, step=3, **changes):
     sharding = Sharding(12, replicas, range(replicas))
     decoded, labels = Decoded(list(images), lambda image: image), np.arange(len(images), dtype=np.int32)
-    shards = TrainingBatches(decoded, labels, kr.Recipe(**changes), kr.Transform((8, 8)), sharding, 0).at(step)
+    shards = TrainingBatches(decoded, labels, kr.Recipe(**changes), None, sharding, 0, Colours.of(decoded)).at(step)
     return {
         name: np.concatenate([shard[name] for shard in shards]) for name in shards[0] if name not in ("seed", "fill")
     }

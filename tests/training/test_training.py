@@ -13,13 +13,13 @@ from scipy.special import softmax
 
 import keras_resnets as kr
 from keras_resnets import recipes
-from keras_resnets.data.decoding import Decoded
+from keras_resnets.data.shelf import Decoded
 from keras_resnets.nets.architecture import expand
 from keras_resnets.nets.layers import IMAGENET_MEAN, IMAGENET_STD
 from keras_resnets.nets.net import net_of
 from keras_resnets.training import flat, plan
 from keras_resnets.training.augment import shift_and_flip
-from keras_resnets.training.batches import Sharding, TrainingBatches
+from keras_resnets.training.batches import Colours, Sharding, TrainingBatches
 from keras_resnets.training.optimizers import OPTIMIZERS, Update
 
 SMALL = {"input_shape": (8, 8, 3), "classes": 3}
@@ -118,7 +118,7 @@ def test_augmentation_is_pad_crop_and_flip(down, right, flip):
 def test_an_epoch_shows_every_image_and_balances_the_classes(noise):
     images = Decoded(noise[0][0], lambda image: image)
     labels = np.repeat([0, 1], [40, 8])
-    batches = TrainingBatches(images, labels, kr.Recipe(balance=1), kr.Transform((8, 8)), Sharding(16, 1, [0]), 0)
+    batches = TrainingBatches(images, labels, kr.Recipe(balance=1), None, Sharding(16, 1, [0]), 0, Colours.of(images))
     first, second = (
         {k: np.concatenate([b[0][k] for b in batches.between(s, s + 3)]) for k in ("images", "labels", "shares")}
         for s in (0, 3)

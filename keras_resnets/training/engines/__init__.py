@@ -38,10 +38,13 @@ class Engine(Protocol):
     def start(self, step: Step, state: Arrays) -> None:
         """Place the chief's state on every replica."""
 
-    def train(self, shards: Sequence[Arrays], rate: float, thaw: float, phase: Phase) -> None:
-        """Take one step, with a shard of the batch for each local replica. See `Recipe.thaw`."""
+    def place(self, shards: Sequence[Arrays]) -> Any:
+        """A batch, with each local replica's shard on its device. Another thread may do this during a step."""
 
-    def logits(self, shards: Sequence[Arrays]) -> np.ndarray:
+    def train(self, batch: Any, rate: float, thaw: float, stop: int, phase: Phase) -> None:
+        """Take one step. See `Recipe.thaw`. `stop` is summed over the replicas, into the state."""
+
+    def logits(self, batch: Any) -> np.ndarray:
         """Those of one batch, from all replicas."""
 
     def read(self, name: str) -> np.ndarray: ...

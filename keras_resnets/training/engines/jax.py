@@ -53,20 +53,21 @@ class JaxEngine:
         def summed(state: Tensors, shard: Tensors, phase: Phase) -> Tensors:
             return jax.lax.psum(step.gradients(state, shard, phase), _AXIS)
 
-        def train(state: Tensors, batch: Tensors, rate: Tensor, thaw: Tensor, phase: Phase) -> Tensors:
-            return state | step.update(state, on_each(partial(summed, phase=phase), _SAME)(state, batch), rate, thaw)
+        def train(state: Tensors, batch: Tensors, numbers: Tensor, phase: Phase) -> Tensors:
+            (rate, thaw, stop), sums = numbers, on_each(partial(summed, phase=phase), _SAME)(state, batch)
+            return state | step.update(state, sums | {"stop": stop}, rate, thaw)
 
         self._state: Tensors = {}
         for name, value in state.items():
             self.write(name, value)
-        self._train = jax.jit(train, static_argnums=4, donate_argnums=0)  # the new state takes the old one's memory
+        self._train = jax.jit(train, static_argnums=3, donate_argnums=0)  # the new state takes the old one's memory
         self._logits = jax.jit(on_each(step.logits, _EACH))
 
-    def train(self, shards: Sequence[Arrays], rate: float, thaw: float, phase: Phase) -> None:
-        self._state = self._train(self._state, self._distribute(shards), np.float32(rate), np.float32(thaw), phase)
+    def train(self, batch: Tensors, rate: float, thaw: float, stop: int, phase: Phase) -> None:
+        self._state = self._train(self._state, batch, np.array([rate, thaw, stop], np.float32), phase)
 
-    def logits(self, shards: Sequence[Arrays]) -> np.ndarray:
-        return np.asarray(self._logits(self._state, self._distribute(shards)))
+    def logits(self, batch: Tensors) -> np.ndarray:
+        return np.asarray(self._logits(self._state, batch))
 
     def read(self, name: str) -> np.ndarray:
         return np.array(self._state[name])
@@ -75,7 +76,7 @@ class JaxEngine:
         """A copy, as a CPU device would share the array's memory, and the step overwrites that."""
         self._state[name] = jax.device_put(np.array(value), NamedSharding(self._mesh, _SAME))
 
-    def _distribute(self, shards: Sequence[Arrays]) -> Tensors:
+    def place(self, shards: Sequence[Arrays]) -> Tensors:
         """Each shard goes straight to its device, as one row of an array that spans them all."""
 
         def spanning(*parts: np.ndarray) -> Tensor:

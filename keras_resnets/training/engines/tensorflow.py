@@ -45,7 +45,8 @@ class TensorFlowEngine:
         self.replicas: int = self.strategy.num_replicas_in_sync
         numbers = self.strategy.experimental_distribute_values_from_function(lambda c: c.replica_id_in_sync_group)
         self.local_replicas: Sequence[int] = [int(n) for n in self.strategy.experimental_local_results(numbers)]
-        places = [tf.DeviceSpec.from_string(place) for place in self._places()]
+        self._device_names = self._places()
+        places = [tf.DeviceSpec.from_string(place) for place in self._device_names]
         self.devices = list(map(_name, places))
         self.accelerated = any(place.device_type != "CPU" for place in places)
         # On a CPU, oneDNN's kernels are faster than XLA's.
@@ -118,9 +119,9 @@ class TensorFlowEngine:
         def values() -> Tensors:
             return {name: tf.convert_to_tensor(variable) for name, variable in variables.items()}
 
-        def train_device(shards: Sequence[Tensors], rate: Tensor, thaw: Tensor, phase: Phase) -> None:
-            state = values()
-            shares = _sum([gradients(state, shard, phase) for shard in shards])
+        def train_device(shards: Sequence[Tensors], numbers: Tensor, phase: Phase) -> None:
+            state, (rate, thaw, stop) = values(), tf.unstack(numbers)
+            shares = _sum([gradients(state, shard, phase) | {"stop": stop} for shard in shards])
             summed = tf.distribute.get_replica_context().all_reduce("SUM", shares)
             for name, value in update(state, summed, rate, thaw).items():
                 variables[name].assign(value)
@@ -128,8 +129,8 @@ class TensorFlowEngine:
         def logits_device(shards: Sequence[Tensors]) -> Tensor:
             return tf.concat([logits(values(), shard) for shard in shards], axis=0)
 
-        def train_all(batch: Any, rate: Tensor, thaw: Tensor, phase: Phase) -> None:
-            strategy.run(train_device, (batch, rate, thaw, phase))
+        def train_all(batch: Any, numbers: Tensor, phase: Phase) -> None:
+            strategy.run(train_device, (batch, numbers, phase))
 
         def logits_all(batch: Any) -> Tensor:
             return strategy.gather(strategy.run(logits_device, (batch,)), axis=0)
@@ -137,13 +138,13 @@ class TensorFlowEngine:
         rules = () if self.xla or self.accelerated else (small_maps.as_product, one_dnn.for_training)
         self._train, self._logits = (_traced(swapping(*rules)(function)) for function in (train_all, logits_all))
 
-    def train(self, shards: Sequence[Arrays], rate: float, thaw: float, phase: Phase) -> None:
+    def train(self, batch: Any, rate: float, thaw: float, stop: int, phase: Phase) -> None:
         with _explaining_failures():
-            self._train(self._distribute(shards), tf.constant(rate, tf.float32), tf.constant(thaw, tf.float32), phase)
+            self._train(batch, tf.constant([rate, thaw, stop], tf.float32), phase)
 
-    def logits(self, shards: Sequence[Arrays]) -> np.ndarray:
+    def logits(self, batch: Any) -> np.ndarray:
         with _explaining_failures():
-            return self._logits(self._distribute(shards)).numpy()
+            return self._logits(batch).numpy()
 
     def read(self, name: str) -> np.ndarray:
         return self._first(self._variables[name])
@@ -152,14 +153,17 @@ class TensorFlowEngine:
         for copy in self.strategy.experimental_local_results(self._variables[name]):
             copy.assign(value)
 
-    def _distribute(self, shards: Sequence[Arrays]) -> Any:
-        by_replica, count = dict(zip(self.local_replicas, shards, strict=True)), self._side_by_side
+    def place(self, shards: Sequence[Arrays]) -> Any:
+        count, first = self._side_by_side, self.local_replicas[0]
 
         def of_device(context: Any) -> list[Tensors]:
-            replicas = range(count * context.replica_id_in_sync_group, count * (context.replica_id_in_sync_group + 1))
-            return [{name: tf.constant(value) for name, value in by_replica[n].items()} for n in replicas]
+            local = context.replica_id_in_sync_group - first
+            with tf.device(self._device_names[local]):  # else all would go by way of the first GPU
+                own = shards[count * local : count * (local + 1)]
+                return [{name: tf.constant(value) for name, value in shard.items()} for shard in own]
 
-        return self.strategy.experimental_distribute_values_from_function(of_device)
+        with _explaining_failures():
+            return self.strategy.experimental_distribute_values_from_function(of_device)
 
 
 def _name(place: tf.DeviceSpec) -> str:

@@ -1,0 +1,81 @@
+"""The images of a run: each is decoded when it is first needed, and stays in memory while there is room."""
+
+import threading
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from keras_resnets._backend import allowance
+from keras_resnets._support.progress import note
+from keras_resnets.data.decoding import attempt
+from keras_resnets.data.images import Source, measure
+from keras_resnets.errors import Failure, UnreadableError
+
+MEMORY_SHARE = 0.25
+_MAY_FAIL, _SHARE_MAY_FAIL = 10, 0.01  # of a split. More means that its disk is gone, and not that a file went bad
+
+
+class Shelf:
+    """Resized images by their use and their source. What is here first stays, as all are needed equally often."""
+
+    def __init__(self) -> None:
+        self.room = int(MEMORY_SHARE * allowance.memory())
+        self._held: dict[tuple[str, int], tuple[Source, np.ndarray]] = {}
+        self._lock = threading.Lock()
+
+    def get(self, use: str, source: Source) -> np.ndarray | None:
+        return held[1] if (held := self._held.get((use, id(source)))) else None
+
+    def put(self, use: str, source: Source, pixels: np.ndarray) -> None:
+        size = 0 if pixels is source else pixels.nbytes
+        is_a_cut = isinstance(pixels.base, np.ndarray) and pixels.base.nbytes > size > 0
+        with self._lock:
+            if size <= self.room and (use, id(source)) not in self._held:
+                self._held[use, id(source)] = source, pixels.copy() if is_a_cut else pixels
+            self.room = max(self.room - size, 0)
+
+
+class Decoded:
+    """The pixels of some images by number, and `None` for one that can no longer be read."""
+
+    def __init__(
+        self,
+        sources: Sequence[Source],
+        reader: Callable[[Source], np.ndarray],
+        shelf: Shelf | None = None,
+        use: str = "centre",
+    ) -> None:
+        self._sources, self._reader, self._shelf, self._use = sources, reader, shelf or Shelf(), use
+        self.failures: dict[int, Failure] = {}
+
+    def __len__(self) -> int:
+        return len(self._sources)
+
+    def __getitem__(self, number: int) -> np.ndarray | None:
+        if (held := self._shelf.get(self._use, source := self._sources[number])) is not None:
+            return held
+        if not isinstance(result := attempt(self._reader, self._sources, number), Failure):
+            self._shelf.put(self._use, source, result)
+            self.failures.pop(number, None)
+            return result
+        if self.failures.setdefault(number, result) is result:
+            note(f"Cannot read {result}. The run goes on without it. Do not delete it until the run has ended.")
+        if len(self.failures) > min(max(_MAY_FAIL, _SHARE_MAY_FAIL * len(self)), len(self) // 2):
+            raise UnreadableError(list(self.failures.values()), "Restore them, and the same command continues the run")
+        return None
+
+    def readable(self, number: int) -> tuple[int, np.ndarray]:
+        """This image, or else the next that can be read, with its number."""
+        while (pixels := self[number]) is None:
+            number = (number + 1) % len(self)
+        return number, pixels
+
+    def still_readable(self) -> np.ndarray:
+        """A mask of the images whose files have not failed, and whose headers can be read now."""
+        return np.array([n not in self.failures and bool(measure(source)) for n, source in enumerate(self._sources)])
+
+    @property
+    def threads(self) -> int:
+        """That are worth starting: with nothing to decode, they would only wait for each other."""
+        is_held = all(self._shelf.get(self._use, source) is not None for source in self._sources)
+        return 1 if is_held else allowance.CORES
