@@ -43,7 +43,7 @@ def one_cycle(folder: str, epochs: str) -> None:
         return np.stack(images), torch.tensor(labels)
 
     torch.manual_seed(0)
-    (images, labels), net = read("train"), torch_resnet(20)
+    (images, labels), net = read("train"), torch_resnet("resnet20")
     batch, steps = torch_batches(images, 2), len(labels) // 128
     optimizer = torch.optim.SGD(net.parameters(), 0.2, 0.9, weight_decay=5e-4, nesterov=True, fused=True)
     cycle = {"total_steps": steps * int(epochs), "pct_start": 0.2, "anneal_strategy": "linear", "cycle_momentum": False}

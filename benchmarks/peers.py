@@ -4,7 +4,7 @@ import numpy as np
 from turns import Clock
 
 
-def stock_keras(depth: int, images: np.ndarray, labels: np.ndarray, batch_size: int, dtype: str) -> None:
+def stock_keras(name: str, images: np.ndarray, labels: np.ndarray, batch_size: int, dtype: str) -> None:
     import keras
     import tensorflow as tf
     from keras import layers
@@ -17,7 +17,7 @@ def stock_keras(depth: int, images: np.ndarray, labels: np.ndarray, batch_size: 
         image = tf.image.random_crop(tf.pad(image, [(4, 4), (4, 4), (0, 0)]), image.shape)
         return tf.image.random_flip_left_right(image), label
 
-    clock = Clock(batch_size)
+    clock, depth = Clock(batch_size), int(name.removeprefix("resnet"))
     keras.config.set_dtype_policy("float32" if dtype == "float32" else f"mixed_{dtype}")
     if depth == 50:
         model = keras.applications.ResNet50(weights=None, classes=10)
@@ -37,33 +37,42 @@ def stock_keras(depth: int, images: np.ndarray, labels: np.ndarray, batch_size: 
     model.fit(dataset, steps_per_epoch=10**6, callbacks=[tick], verbose=0, shuffle=False)
 
 
-def torch_resnet(depth: int):
+def torch_resnet(name: str):
+    """`resnet50`, or a CIFAR net such as `resnet20` or `resnetv2_110`."""
     import torch
     import torchvision
     from torch import nn
     from torch.nn import functional as f
 
-    def conv_bn(before, after, stride=1):
-        return nn.Sequential(nn.Conv2d(before, after, 3, stride, 1, bias=False), nn.BatchNorm2d(after))
+    is_v2, depth = "v2" in name, int(name.removeprefix("resnet").removeprefix("v2_"))
+
+    def conv(before, after, stride=1):
+        return nn.Conv2d(before, after, 3, stride, 1, bias=False)
+
+    def activation(width):
+        return nn.BatchNorm2d(width), nn.ReLU(True)
 
     class Unit(nn.Module):
         def __init__(self, before, after):
             super().__init__()
             self.extra = after - before
-            self.branch = nn.Sequential(
-                conv_bn(before, after, 2 if self.extra else 1), nn.ReLU(True), conv_bn(after, after)
+            convs = conv(before, after, 2 if self.extra else 1), *activation(after), conv(after, after)
+            self.branch = (
+                nn.Sequential(*activation(before), *convs) if is_v2 else nn.Sequential(*convs, nn.BatchNorm2d(after))
             )
 
         def forward(self, x):
             shortcut = f.pad(x[:, :, ::2, ::2], (0, 0, 0, 0, self.extra // 2, self.extra // 2)) if self.extra else x
-            return self.branch(x).add_(shortcut).relu_()
+            total = self.branch(x).add_(shortcut)
+            return total if is_v2 else total.relu_()
 
     if depth == 50:
         net = torchvision.models.resnet50(num_classes=10)
     else:
         widths = [16, *np.repeat([16, 32, 64], (depth - 2) // 6).tolist()]
         head = nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(64, 10)
-        net = nn.Sequential(conv_bn(3, 16), nn.ReLU(True), *map(Unit, widths, widths[1:]), *head)
+        units = list(map(Unit, widths, widths[1:]))
+        net = nn.Sequential(conv(3, 16), *([*units, *activation(64)] if is_v2 else [*activation(16), *units]), *head)
     return net.to(memory_format=torch.channels_last)
 
 
@@ -72,7 +81,7 @@ def torch_batches(images: np.ndarray, shift: int):
     import torch
 
     padded, pixels = (
-        torch.from_numpy(np.pad(images, [(0, 0), *[(shift, shift)] * 2, (0, 0)], "reflect")),
+        torch.as_tensor(np.pad(images, [(0, 0), *[(shift, shift)] * 2, (0, 0)], "reflect")),
         torch.arange(images.shape[1]),
     )
 
@@ -84,22 +93,32 @@ def torch_batches(images: np.ndarray, shift: int):
     return batch
 
 
-def pytorch(depth: int, images: np.ndarray, labels: np.ndarray, batch_size: int, dtype: str, compiled: bool) -> None:
-    """Channels last, autocast and the fused optimiser."""
+def pytorch(
+    name: str,
+    images: np.ndarray,
+    labels: np.ndarray,
+    batch_size: int,
+    dtype: str,
+    compiler: str | None,
+    device: str = "cpu",
+) -> None:
+    """Channels last, autocast and the fused optimiser. The images are on the device from the start."""
     import torch
 
-    batch, targets = torch_batches(images, 4), torch.from_numpy(labels)
-    clock = Clock(batch_size)
-    net = torch_resnet(depth)
+    torch.set_default_device(device)
+    torch.backends.cudnn.benchmark = True
+    batch, targets = torch_batches(images, 4), torch.as_tensor(labels)
+    clock, between_looks = Clock(batch_size), 1 if device == "cpu" else 20
+    net = torch_resnet(name)
     optimizer = torch.optim.SGD(net.parameters(), 0.01, 0.9, weight_decay=1e-4, fused=True)
-    forward = torch.compile(net) if compiled else net
-
-    def step():
-        chosen = torch.randint(len(targets), (batch_size,))
-        with torch.autocast("cpu", torch.bfloat16, enabled=dtype == "bfloat16"):
-            loss = torch.nn.functional.cross_entropy(forward(batch(chosen)), targets[chosen])
-        optimizer.zero_grad()
-        loss.backward()
-        optimizer.step()
-
-    clock.repeat(step)
+    forward = torch.compile(net, backend=compiler) if compiler else net
+    while True:
+        for _ in range(between_looks):
+            chosen = torch.randint(len(targets), (batch_size,))
+            with torch.autocast(device, getattr(torch, dtype), enabled=dtype != "float32"):
+                loss = torch.nn.functional.cross_entropy(forward(batch(chosen)), targets[chosen])
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+        loss.item()  # waits for the device
+        clock(between_looks)

@@ -5,6 +5,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from statistics import median
 
 import numpy as np
 from PIL import Image
@@ -29,14 +30,40 @@ def depth(scratch: Path) -> tuple[str, str]:
 
 
 def streaming(scratch: Path) -> tuple[str, str]:
-    """Even the smaller folder is too large to be held in memory."""
+    """As if there were no room in memory for either folder."""
     net = {"depth": 8, "stem": "imagenet"}
-    code = f"import sys, keras_resnets as kr; kr.train(sys.argv[1], {net}, epochs=1, batch_size=32, out=sys.argv[2])"
+    code = "import sys, keras_resnets as kr, keras_resnets.data.shelf as shelf; shelf.MEMORY_SHARE = 0\n"
+    code += f"kr.train(sys.argv[1], {net}, epochs=1, batch_size=32, out=sys.argv[2])"
     small, large = (
         measured(sys.executable, "-c", code, photos(scratch / str(count), count, 256), scratch / f"run{count}")[1]
         for count in (1500, 15000)
     )
     return "Peak memory, streaming 15,000 photos over 1,500", f"{large / small:.2f} ({large:.2f} and {small:.2f} GB)"
+
+
+def continuing(scratch: Path) -> tuple[str, str]:
+    """Each process stops its run after one step."""
+    code = """
+import signal, sys, keras_resnets.cli as cli
+cli.startup.import_keras_quickly()
+from keras_resnets.training.loop import Loop
+advance = Loop._advance
+Loop._advance = lambda *arguments: (signal.raise_signal(signal.SIGINT), advance(*arguments))[1]
+try:
+    cli.main()
+except SystemExit as stop:
+    sys.exit(stop.code != 130)
+"""
+    seconds = []
+    for count in (1000, 100_000):
+        folder = photos(scratch / str(count), count, 32)
+        command = (sys.executable, "-c", code, "train", folder, "--recipe", "paper", "--out", scratch / f"run{count}")
+        seconds.append([measured(*command)[0] for _ in range(4)])
+    few, many = (median(times[1:]) for times in seconds)
+    return (
+        "Time to a continued run's first step, with 100,000 files less with 1,000",
+        f"{many - few:.1f} s ({many:.1f} and {few:.1f})",
+    )
 
 
 def search(scratch: Path) -> tuple[str, str]:
@@ -82,7 +109,7 @@ def skipping(scratch: Path) -> tuple[str, str]:
 
 
 if __name__ == "__main__":
-    checks = {check.__name__: check for check in (depth, streaming, search, sweep, skipping)}
+    checks = {check.__name__: check for check in (depth, streaming, continuing, search, sweep, skipping)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("check", choices=checks)
     name = parser.parse_args().check

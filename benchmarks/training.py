@@ -18,27 +18,28 @@ IN_PYTHON = "ours with default threads"
 SETTINGS = {20: (32, 128), 110: (32, 128), 50: (224, 16)}  # image size and batch size
 
 
-def ours(depth: int, images: np.ndarray, labels: np.ndarray, batch_size: int, dtype: str) -> None:
+def ours(name: str, images: np.ndarray, labels: np.ndarray, batch_size: int, dtype: str, steps: int = 400) -> None:
     import keras_resnets as kr
     from keras_resnets.training.loop import Loop
 
     advance = Loop._advance
-    Loop._advance = lambda *arguments: (advance(*arguments), clock())[0]
+    Loop._advance = lambda loop, stream, steps: (advance(loop, stream, steps), clock(steps))[0]
     recipe = kr.recipes.PAPER_CIFAR.replace(learning_rate=0.01, cpu_replicas=kr.recipes.CPU_REPLICAS)
     # The same images many times over make an epoch that outlasts the benchmark.
-    data = kr.load_data({"train": (images, labels), "test": (images[:1], labels[:1])})
-    data.splits["train"] = data.splits["train"].take(np.arange(400 * batch_size) % len(labels))
+    data = kr.load_data({"train": (images[1:], labels[1:]), "test": (images[:1], labels[:1])})
+    digests = data.splits["train"].digests  # once for each image, and not for each of its copies
+    data.splits["train"] = data.splits["train"].take(np.arange(steps * batch_size) % len(digests))
     clock = Clock(batch_size)
-    kr.train(data, f"resnet{depth}", recipe=recipe, batch_size=batch_size, precision=dtype, out=tempfile.mkdtemp())
+    kr.train(data, name, recipe=recipe, batch_size=batch_size, precision=dtype, out=tempfile.mkdtemp())
 
 
-def convolution(depth: int, images: np.ndarray, labels: np.ndarray, batch_size: int, dtype: str) -> None:
+def convolution(name: str, images: np.ndarray, labels: np.ndarray, batch_size: int, dtype: str) -> None:
     """The images a second that the machine would train at the rate of one wide conv, with nothing else to do."""
     import tensorflow as tf
 
     import keras_resnets as kr
 
-    (multiply_adds,) = (row["multiply_adds"] for row in kr.models() if row["name"] == f"resnet{depth}")
+    (multiply_adds,) = (row["multiply_adds"] for row in kr.models() if row["name"] == name)
     x, kernel = (tf.cast(tf.random.normal(shape), dtype) for shape in ((64, 16, 16, 256), (3, 3, 256, 256)))
     step = tf.function(lambda x, kernel: tf.nn.conv2d(x, kernel, 1, "VALID"))
     Clock(64 * 14 * 14 * 9 * 256**2 / (3 * multiply_adds)).repeat(partial(step, x, kernel))
@@ -49,8 +50,8 @@ CONTENDERS = {
     IN_PYTHON: ours,
     "stock Keras": peers.stock_keras,
     "stock Keras with oneDNN": peers.stock_keras,
-    "PyTorch": partial(peers.pytorch, compiled=False),
-    "torch.compile": partial(peers.pytorch, compiled=True),
+    "PyTorch": partial(peers.pytorch, compiler=None),
+    "torch.compile": partial(peers.pytorch, compiler="inductor"),
     "convolution": convolution,
 }
 # These ask TensorFlow for oneDNN, which is its default only on CPUs with VNNI or AMX.
@@ -73,7 +74,7 @@ def main() -> None:
         if name == "ours" and options.depth != 50 and os.cpu_count() <= 2:  # as the command line sets it
             os.environ["TF_NUM_INTRAOP_THREADS"] = "1"
         images = np.random.default_rng(0).integers(256, size=(16 * batch_size, size, size, 3), dtype=np.uint8)
-        return CONTENDERS[name](options.depth, images, np.arange(len(images)) % 10, batch_size, dtype)
+        return CONTENDERS[name](f"resnet{options.depth}", images, np.arange(len(images)) % 10, batch_size, dtype)
 
     absent = options.without + ([] if importlib.util.find_spec("torchvision") else ["PyTorch", "torch.compile"])
     names = [f"{name}, {dtype}" for dtype in options.dtypes for name in CONTENDERS if name not in absent]

@@ -43,11 +43,11 @@ class Clock:
     def __init__(self, items_per_step: float) -> None:
         self.items, self.steps, self.started = items_per_step, None, time.perf_counter()
 
-    def __call__(self) -> None:
+    def __call__(self, steps: int = 1) -> None:
         seconds = time.perf_counter() - self.started
         if self.steps is None:
             return self._end_turn(seconds)
-        self.steps += 1
+        self.steps += steps
         if seconds >= TURN_SECONDS:
             self._end_turn(self.steps * self.items / seconds)
 
@@ -63,7 +63,7 @@ class Clock:
         self.steps, self.started = 0, time.perf_counter()
 
 
-def race(names: Iterable[str], rounds: int) -> dict[str, dict[str, Any]]:
+def race(names: Iterable[str], rounds: int, start_together: bool = False) -> dict[str, dict[str, Any]]:
     """Run this script again with `--contender NAME` for each. Gives their first steps and their rounds."""
 
     def answer(process: subprocess.Popen[str]) -> float:
@@ -75,13 +75,15 @@ def race(names: Iterable[str], rounds: int) -> dict[str, dict[str, Any]]:
 
     with tempfile.TemporaryDirectory() as scratch:
         environment = os.environ | {"TF_CPP_MIN_LOG_LEVEL": "3", "TMPDIR": scratch, "TORCHINDUCTOR_CACHE_DIR": scratch}
-        processes, results = {}, {}
+        processes, first_steps, results = {}, {}, {}
         try:
             for name in names:
                 command = [sys.executable, *sys.argv, "--contender", name]
                 pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
                 processes[name] = subprocess.Popen(command, env=environment, text=True, **pipes)
-                results[name] = {"first_step": round(answer(processes[name]), 2), "rounds": []}
+                first_steps[name] = None if start_together else answer(processes[name])
+            for name, process in processes.items():
+                results[name] = {"first_step": round(first_steps[name] or answer(process), 2), "rounds": []}
             for _ in range(rounds + 1):
                 for name, process in processes.items():
                     print(file=process.stdin, flush=True)
