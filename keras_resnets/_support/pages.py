@@ -2,7 +2,6 @@
 
 import base64
 import io
-from importlib.resources import files as resources
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -28,6 +27,8 @@ def write(path: Path, package: str, kind: files.Output, values: dict[str, Any]) 
     """Fill the `report.html` of a package."""
     import jinja2
 
-    template = jinja2.Template(resources(package).joinpath("report.html").read_text("utf-8"), autoescape=True)
+    root, folder = package.split(".")
+    templates = jinja2.Environment(loader=jinja2.PackageLoader(root, "."), autoescape=True)
+    template = templates.get_template(f"{folder}/report.html")
     with files.replacing(path) as partial:
         partial.write_text(template.render(values, mark=kind.mark), "utf-8", "replace")

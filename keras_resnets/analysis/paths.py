@@ -1,7 +1,7 @@
 """The unravelled view: a net of n units is 2^n paths, and a path's length is the number of branches it enters."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -53,6 +53,16 @@ def path_gradients(
 
     Each of the `samples` is a random path of that length on a random batch. The paper takes 1,000.
     """
+    return means(sampled_norms(model, images, labels, lengths, samples, batch_size, seed))
+
+
+def means(norms: Mapping[int, Sequence[float]]) -> dict[int, float]:
+    return {length: float(np.mean(values)) for length, values in norms.items()}
+
+
+def sampled_norms(
+    model: ResNet, images: Any, labels: Any, lengths: Iterable[int] | None, samples: int, batch_size: int, seed: int
+) -> dict[int, list[float]]:
     check_count("samples", samples)
     images = checked_images(model, images)
     labels, random = checked_labels(model, labels, len(images)), np.random.default_rng(seed)
@@ -66,7 +76,7 @@ def path_gradients(
         gradient = trace(images[batch], labels[batch], random.choice(places, length, replace=False).tolist())
         return float(np.linalg.norm(gradient.astype(np.float64)))
 
-    return {int(k): float(np.mean([norm(k) for _ in range(samples)])) for k in track(lengths, "Sampling paths")}
+    return {int(k): [norm(k) for _ in range(samples)] for k in track(lengths, "Sampling paths")}
 
 
 def gradient_shares(norms: Mapping[int, float], units: int) -> list[float]:
@@ -98,6 +108,14 @@ def effective_range(shares: list[float], coverage: float = 0.95) -> dict[str, An
     start = int(covered.argmax())
     paths = sum(path_counts(units)[start : start + width]) / 2**units
     return {"shortest": start, "longest": start + width - 1, "gradient": float(covered.max()), "paths": paths}
+
+
+def effective_intervals(norms: Mapping[int, Sequence[float]], units: int, seed: int = 0) -> dict[str, list[float]]:
+    """A 95% interval for each number of `effective_range`, by drawing each length's sampled norms again."""
+    random = np.random.default_rng(seed)
+    draws = [means({k: random.choice(values, len(values)).tolist() for k, values in norms.items()}) for _ in range(200)]
+    ranges = [effective_range(gradient_shares(draw, units)) for draw in draws if any(draw.values())]
+    return {key: np.quantile([r[key] for r in ranges], (0.025, 0.975), method="nearest").tolist() for key in ranges[0]}
 
 
 def branch_places(model: ResNet) -> list[int]:

@@ -11,6 +11,7 @@ from keras_resnets._support import files, pages
 from keras_resnets._support.progress import note
 from keras_resnets.analysis import lesions, paths, plots, signals
 from keras_resnets.analysis.samples import read_sample, unseen
+from keras_resnets.analysis.summary import summary
 from keras_resnets.data import load_data
 from keras_resnets.errors import UsageError
 from keras_resnets.inference.forward import predictor
@@ -18,7 +19,8 @@ from keras_resnets.nets.model import ResNet, require_ours
 from keras_resnets.zoo.loading import load_trained
 
 MAX_IMAGES, MIN_IMAGES = 1000, 16
-_TRIALS, _SWAPS, _PATH_BATCH = 5, (1, 2, 4, 6, 8, 10), 8
+_DELETIONS, _SWAPS = (1, 2, 4, 6, 8, 10, 15, 20), (1, 2, 4, 6, 8, 10)
+_TRIALS, _PATH_BATCH = 5, 8
 _SECONDS_TO_TRACE_A_LAYER = 0.25  # over all the analyses
 _PAGE = files.Output("report")
 _NUMBERS = files.Output("report", lambda path: {"single_deletions", "budget"} <= files.json_object(path).keys())
@@ -83,6 +85,7 @@ def analyze(
         if net is model and not is_plain:
             numbers |= _unravel(net, images, labels, path_samples, seed)
     numbers |= {"images": len(images), "seconds": round(time.monotonic() - started)}
+    numbers["summary"] = summary(numbers)
     files.write_json(numbers_path, numbers)
     plot = {"plot": lambda name, *arguments: pages.embedded(getattr(plots, name)(*arguments))}
     pages.write(page_path, __package__, _PAGE, numbers | plot)
@@ -102,7 +105,7 @@ def _afford(model: ResNet, images: np.ndarray, budget: float) -> tuple[int, int]
     seconds_each = 1.5 * (time.perf_counter() - started) / len(images)  # sweeps run unit by unit
     passes = max(budget - _SECONDS_TO_TRACE_A_LAYER * model.architecture.depth, 0) / seconds_each
     units = len(model.chain.units)
-    per_image = units / 2 + (8 + len(_SWAPS)) * _TRIALS + 10
+    per_image = units / 2 + (len(_DELETIONS) + len(_SWAPS)) * _TRIALS + 10
     per_sample = min(units + 1, 28) * _PATH_BATCH * 5
     count = np.clip(passes * 2 / 3 / per_image, MIN_IMAGES, MAX_IMAGES)
     return int(count), int(np.clip(passes / 3 / per_sample, 2, 40))
@@ -110,12 +113,12 @@ def _afford(model: ResNet, images: np.ndarray, budget: float) -> tuple[int, int]
 
 def _unravel(model: ResNet, images: np.ndarray, labels: np.ndarray, path_samples: int, seed: int) -> dict[str, Any]:
     units = len(paths.branch_places(model))
-    counts = _spread(1, min(20, len(model.chain.units)), 8)
+    counts = [count for count in _DELETIONS if count <= len(model.chain.units)]
     numbers = {"random_deletions": lesions.delete_random_units(model, images, labels, counts, _TRIALS, seed)}
     if lesions.swappable(model.chain.units):
         numbers["swaps"] = lesions.swap_random_units(model, images, labels, _SWAPS, _TRIALS, seed)
-    norms = paths.path_gradients(model, images, labels, _spread(0, units, 28), path_samples, _PATH_BATCH, seed)
-    if any(norms.values()):
+    sampled = paths.sampled_norms(model, images, labels, _spread(0, units, 28), path_samples, _PATH_BATCH, seed)
+    if any((norms := paths.means(sampled)).values()):
         shares = paths.gradient_shares(norms, units)
         effective = paths.effective_range(shares)
         numbers["paths"] = {
@@ -124,5 +127,6 @@ def _unravel(model: ResNet, images: np.ndarray, labels: np.ndarray, path_samples
             "norms": norms,
             "shares": shares,
             "effective": effective,
+            "intervals": paths.effective_intervals(sampled, units, seed),
         }
     return numbers

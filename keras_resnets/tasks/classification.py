@@ -49,6 +49,13 @@ def _cross_entropy(logits: Tensor, labels: Tensor, smoothing: float) -> Tensor:
     return -(1 - smoothing) * ops.sum(targets * logarithms, axis=1) - smoothing * ops.mean(logarithms, axis=1)
 
 
+def wilson(share: float, images: int) -> tuple[float, float]:
+    """The 95% interval of a share of some images."""
+    extra = NormalDist().inv_cdf(0.975) ** 2 / images
+    margin = (extra * share * (1 - share) + extra**2 / 4) ** 0.5
+    return (share + extra / 2 - margin) / (1 + extra), (share + extra / 2 + margin) / (1 + extra)
+
+
 class ClassificationEvaluation(Evaluation):
     """The scores of one label for each image."""
 
@@ -128,13 +135,8 @@ class ClassificationEvaluation(Evaluation):
 
     def intervals(self) -> dict[str, tuple[float, float]]:
         """Wilson's for the two shares, which unlike a spread is not empty when every image is right."""
-        extra = NormalDist().inv_cdf(0.975) ** 2 / self.images
-
-        def wilson(share: float) -> tuple[float, float]:
-            margin = (extra * share * (1 - share) + extra**2 / 4) ** 0.5
-            return (share + extra / 2 - margin) / (1 + extra), (share + extra / 2 + margin) / (1 + extra)
-
-        return super().intervals() | {"accuracy": wilson(self.accuracy), "top5_accuracy": wilson(self.top5_accuracy)}
+        shares = {"accuracy": self.accuracy, "top5_accuracy": self.top5_accuracy}
+        return super().intervals() | {name: wilson(share, self.images) for name, share in shares.items()}
 
     def rows(self) -> Iterator[dict[str, Any]]:
         for label, guess, (truth, best) in zip(self.labels, self._guesses, self.answers[:, :2].round(6), strict=True):

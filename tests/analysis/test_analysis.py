@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 import keras_resnets as kr
 from keras_resnets import analysis
 from keras_resnets._backend import tracing
+from keras_resnets.analysis.summary import error_interval
 from keras_resnets.data.images import read
 from keras_resnets.inference import forward
 from keras_resnets.nets.branches import PLACEMENTS
@@ -181,3 +182,26 @@ def test_the_report_is_one_page_in_which_names_stay_text(digits_run, digits):
     assert re.findall(r'src="(.{14})', page) == ["data:image/png"] * 7
     numbers = json.loads(report.path.with_suffix(".json").read_text())
     assert (numbers["images"], len(numbers["single_deletions"]), len(numbers["paths"]["norms"])) == (16, 2, 10)
+    rows = {row["measure"]: row["here"] for row in numbers["summary"]}
+    assert rows["Longest effective path"] == str(numbers["paths"]["effective"]["longest"])
+    assert page.count("<tr>") == len(rows) + 1 == 12
+
+
+@pytest.mark.parametrize(("edits", "spread"), [(1, 0), (5, 0), (5, 4)])
+def test_an_errors_interval_holds_the_truth_19_times_in_20(edits, spread):
+    """Each image has a hardness, which all the edits share."""
+    random, held = np.random.default_rng(0), []
+    for _ in range(600):
+        errors = 100 * (random.random((400, 1)) < random.normal(0.2, spread / 100, edits)).mean(axis=0)
+        low, high = error_interval(errors.tolist(), 400)
+        held.append(low <= 20 <= high)
+    assert 0.93 < np.mean(held) < 0.99
+
+
+def test_the_interval_of_the_effective_lengths_narrows_to_the_truth():
+    random, true = np.random.default_rng(0), {length: 0.25**length for length in range(0, 55, 2)}
+    longest = analysis.effective_range(analysis.gradient_shares(true, 54))["longest"]
+    few, many = ({k: norm * random.lognormal(0, 1.5, count) for k, norm in true.items()} for count in (4, 2000))
+    (low, high), (close_low, close_high) = (analysis.paths.effective_intervals(n, 54)["longest"] for n in (few, many))
+    assert close_low <= longest <= close_high
+    assert close_high - close_low <= 1 < high - low
