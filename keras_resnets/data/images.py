@@ -44,14 +44,18 @@ def read(source: Source, channels: int, at_least: int | None = None, pixel_range
     A large JPEG is decoded at a reduced scale, which is much faster, if `at_least` gives a size that will do.
     """
     pixels = eight_bits(load(source, channels, at_least), pixel_range)
-    found = pixels.shape[2]
-    if found == channels:
+    check_channels(pixels, channels)
+    if pixels.shape[2] == channels:
         return pixels
-    if (found, channels) == (1, 3):
+    if channels == 3:
         return np.repeat(pixels, 3, axis=2)
-    if (found, channels) == (3, 1):
-        return np.asarray(Image.fromarray(pixels).convert("L"))[..., None]
-    raise ValueError(f"it has {found} channels, but the model takes {channels}")
+    return np.asarray(Image.fromarray(pixels).convert("L"))[..., None]
+
+
+def check_channels(pixels: Pixels, channels: int) -> None:
+    """Only grey and RGB can become each other."""
+    if (found := pixels.shape[2]) != channels and {found, channels} != {1, 3}:
+        raise ValueError(f"it has {found} channels, but the model takes {channels}")
 
 
 def digest(source: Source) -> int:

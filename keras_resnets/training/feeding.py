@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from keras_resnets.data import Data, holdout
 from keras_resnets.data.decoding import SPARE, Reader, centre_reader, whole_reader
-from keras_resnets.data.images import DIGEST_SIZE, Source, digest, load, read
+from keras_resnets.data.images import DIGEST_SIZE, Source, check_channels, digest, load, read
 from keras_resnets.data.ledger import Ledger, stamp_of
 from keras_resnets.data.shelf import Decoded, Shelf
 from keras_resnets.data.splits import identify
@@ -46,10 +46,10 @@ def meet(data: Data, readers: tuple[Reader, Reader], shelf: Shelf, ledger: Ledge
             if earlier is None or not has_begun:
                 raise
             return earlier
+        may_be_a_band = reader.channels in (2, 4) and pixels.shape[2] < reader.channels  # what seemed transparency
+        check_channels(load(source, reader.channels) if may_be_a_band else pixels, reader.channels)
         if shelf.room and reader.decodes_the_same(pixels):
             shelf.put(_use(reader), source, reader(pixels))
-        elif not (has_begun or {pixels.shape[2], reader.channels} <= {1, 3}):
-            reader(source)  # other bands than the model's must not go unnoticed
         ledger.enter(source, stamp, found)
         return found
 

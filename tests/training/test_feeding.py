@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tensorflow as tf
+import tifffile
 from helpers import assert_same_weights, photo_folder
 from hypothesis import example, given
 from hypothesis import strategies as st
@@ -92,6 +93,16 @@ def test_a_damaged_ledger_costs_only_time(content):
     stop_after_the_first_epoch()
     Path("run/.digests.npz").write_bytes(content)
     assert len(train().history) == 3
+
+
+def test_deep_bands_train_and_a_file_with_others_is_named_before_the_first_step():
+    for number, bands in enumerate(np.random.default_rng(0).uniform(0, 9000, (12, 8, 8, 6)).astype("float32")):
+        (folder := Path("bands", "ab"[number % 2])).mkdir(parents=True, exist_ok=True)
+        tifffile.imwrite(folder / f"{number}.tif", bands, photometric="minisblack", planarconfig="contig")
+    assert kr.train("bands", "resnet8", epochs=1).model.transform.pixel_range[1] > 8000
+    Image.new("RGB", (8, 8)).save("bands/a/odd.png")
+    with pytest.raises(kr.UsageError, match=r"Fix or remove:\n.*odd.png: it has 3 channels"):
+        kr.train("bands", "resnet8", epochs=1, out="other")
 
 
 def spoil_two():
