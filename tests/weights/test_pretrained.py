@@ -20,21 +20,24 @@ def test_cifar_nets_trained_in_pytorch_give_its_logits_and_error(real_data, cifa
     assert (result.images, round(100 * (1 - result.accuracy), 2)) == (10_000, expected["test_error_percent"])
 
 
-def test_the_cifar10_weights_score_their_stated_accuracy_offline(cifar_test, tmp_path):
+@pytest.mark.parametrize(("name", "most"), [("resnet20", 9.25), ("resnetv2_110", 6.67)])
+def test_the_cifar10_weights_score_their_stated_accuracy_offline(name, most, cifar_test, tmp_path):
     code = """
 import sys, keras_resnets as kr
-result = kr.evaluate(kr.ResNetV1(20, weights="cifar10"), sys.argv[1])
+result = kr.evaluate(sys.argv[2], sys.argv[1], weights="cifar10")
 print(result.images, round(100 * result.accuracy, 2))
 """
-    (stated,) = (model["accuracy"] for model in kr.models() if model["weights"] == "cifar10")
+    (stated,) = (model["accuracy"] for model in kr.models() if model["name"] == name)
     no_hub = {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path)}
-    assert python(code, cifar_test, **no_hub).split() == ["10000", str(stated)]
-    assert stated >= 100 - 9.25
+    assert python(code, cifar_test, name, **no_hub).split() == ["10000", str(stated)]
+    assert stated >= 100 - most
 
 
 def test_the_cifar10_weights_name_their_classes_and_fit_only_their_net():
-    model = kr.ResNetV1(20, weights="cifar10")
-    assert (model.class_names[0], model.class_names[9], model.licence) == ("airplane", "truck", "mit")
+    for model in (kr.ResNetV1(20, weights="cifar10"), kr.ResNetV2(110, weights="cifar10")):
+        assert (model.class_names[0], model.class_names[9], model.licence) == ("airplane", "truck", "mit")
+        assert len(model.card.memory.digests["train"]) == 50_000
+        assert "class_names" not in model.card.given  # or a user's ten numbered classes would become CIFAR's
     with pytest.raises(kr.UsageError, match=r"resnet56 has no cifar10 weights.*resnet20"):
         kr.ResNetV1(56, weights="cifar10")
     with pytest.raises(kr.UsageError, match="belong to a net with shortcut='identity'"):
