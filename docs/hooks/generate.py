@@ -17,6 +17,7 @@ from keras_resnets.nets.names import REFUSED
 
 ROOT = Path(__file__).parents[2]
 FINDINGS = ROOT / "examples/findings/results"
+REPORT = FINDINGS / "resnetv2_110-report.json"
 sys.path.append(str(Path(__file__).parent))
 import diagrams  # noqa: E402
 
@@ -39,19 +40,29 @@ def benchmark(name):
 
 
 def scaling():
-    results = recorded("scaling")
-    rows = [result["rows"][0] | {"check": f"`{result['command'].split()[-1]}`"} for result in results]
-    return f"`python benchmarks/scaling.py CHECK`, on {results[0]['machine']}:\n\n{table(rows)}"
+    rows = [
+        result["rows"][0]
+        | {"check": f"`{result['command'].split()[-1]}`", "CPU": re.search(r"with (\w+)", result["machine"])[1]}
+        for result in recorded("scaling")
+    ]
+    return f"`python benchmarks/scaling.py CHECK`, on two cores:\n\n{table(rows)}"
 
 
 def finding(name):
     """The table of a script in examples/findings, under what it took to make."""
     result = json.loads((FINDINGS / f"{name}.json").read_text())
-    setting = ", ".join(f"`{key}={value}`" for key, value in result["setting"].items() if value is not None)
-    seeds = "seed" + "s" * (len(result["seeds"]) > 1) + " " + ", ".join(map(str, result["seeds"]))
-    cost = f"Training took {result['training_minutes']:.0f} minutes on {result['machine']}, with {seeds}."
-    kind = f"**A reduced setting:** {setting}." if name.endswith("reduced") else "**The paper's setting.**"
-    return f"{kind} {cost}\n\n{table(result['rows'])}"
+    return f"This took {result['training_minutes']:.0f} minutes on {result['machine']}.\n\n{table(result['rows'])}"
+
+
+def verdicts(name):
+    return table(json.loads((FINDINGS / f"{name}.json").read_text())["numbers"]["verdicts"])
+
+
+def report():
+    """The summary of the recorded `analyze` report."""
+    numbers = json.loads(REPORT.read_text())
+    method = f"{numbers['images']:,} test images, and {numbers['paths']['samples']} paths of each length"
+    return f"This took {numbers['seconds']} seconds on two cores, with {method}.\n\n{table(numbers['summary'])}"
 
 
 def zoo(weights):
@@ -111,16 +122,16 @@ def units(option):
 
 def analysis(name):
     """A figure of the recorded `analyze` report."""
-    numbers = json.loads((FINDINGS / "resnet56-report.json").read_text())
+    numbers = json.loads(REPORT.read_text())
     norms = {int(length): norm for length, norm in numbers["paths"]["norms"].items()}
     arguments = (norms, numbers["paths"]["units"]) if name == "path_gradients" else (numbers[name],)
     getattr(kr.analysis.plots, name)(*arguments).savefig(picture := io.BytesIO(), format="png", dpi=120)
     return picture.getvalue()
 
 
-_FUNCTIONS = (benchmark, scaling, finding, zoo, refused, recipes, commands, units)
+_FUNCTIONS = (benchmark, scaling, finding, verdicts, report, zoo, refused, recipes, commands, units)
 GENERATORS = {function.__name__: function for function in _FUNCTIONS}
-FIGURES = ("single_deletions", "random_deletions", "swaps", "path_gradients", "layer_responses")
+FIGURES = ("single_deletions", "random_deletions", "swaps", "path_gradients")
 
 
 def on_files(files, config):

@@ -1,48 +1,37 @@
-"""The identity against the other shortcuts, and the five placements (Identity Mappings, Tables 1 and 2).
+"""The identity against the other shortcuts, and the five placements (Identity Mappings, Tables 1 and 2)."""
 
-A search scores on a tenth of the training images. The paper's figures are ResNet-110's, on the test split.
-"""
-
-from statistics import median
-
-from experiment import Experiment, error
-from verdicts import FAILED, beside, margin, verdict
-
-import keras_resnets as kr
+from comparison import Comparison, columns
+from verdicts import FAILED, beside, verdict
 
 BASELINE = 6.61
-SHORTCUTS = {"shortcut_gate": 6.91, "exclusive_gate": 8.70, "conv": 12.22, "scaled": 12.35, "dropout": FAILED}
-PLACEMENTS = {"full_preact": 6.37, "relu_preact": 6.71, "relu_before_add": 7.84, "bn_after_add": 8.17}
-BEST_SETTINGS = {"branch_scale": [0.5], "gate_bias": [-6]}
-
-sizes = {"depth": (110, 20, 8), "seeds": (5, 1, 1), "baseline_seeds": (5, 3, 2), "most": (None, None, 1)}
-experiment = Experiment("ablations", __doc__, epochs=(None, 3, 1), **sizes)
-net, most = f"resnet{experiment['depth']}", experiment.values.pop("most")
-
-searches = {  # The baseline is the original unit with the identity. Its seeds show how far runs differ by chance.
-    "baseline": ("shortcut", {"identity": BASELINE}, experiment["baseline_seeds"]),
-    "shortcuts": ("shortcut", SHORTCUTS, experiment["seeds"]),
-    "placements": ("placement", PLACEMENTS, experiment["seeds"]),
+VARIANTS = {  # the paper's best settings, and the test error of its ResNet-110
+    "shortcut_gate": ({"shortcut": "shortcut_gate", "gate_bias": -6}, 6.91),
+    "exclusive_gate": ({"shortcut": "exclusive_gate", "gate_bias": -6}, 8.70),
+    "conv": ({"shortcut": "conv"}, 12.22),
+    "scaled": ({"shortcut": "scaled", "branch_scale": 0.5}, 12.35),
+    "dropout": ({"shortcut": "dropout"}, FAILED),
+    "full_preact": ({"placement": "full_preact"}, 6.37),
+    "relu_preact": ({"placement": "relu_preact"}, 6.71),
+    "relu_before_add": ({"placement": "relu_before_add"}, 7.84),
+    "bn_after_add": ({"placement": "bn_after_add"}, 8.17),
 }
-rows, errors, papers = [], {}, {}
-for name, (space, paper, seeds) in searches.items():
-    choices = {space: list(paper), **BEST_SETTINGS}
-    options = {"recipe": "paper", "epochs": experiment["epochs"], "seeds": seeds, "out": experiment.folder / name}
-    trials = kr.search(experiment.data, net, space=space, choices=choices, max_trials=most, **options).trials
-    for variant in dict.fromkeys(trial[space] for trial in trials):
-        runs = [trial for trial in trials if trial[space] == variant]
-        label, gap = name if name == "baseline" else variant, paper[variant] - BASELINE
-        errors[label] = [error(run["val_accuracy"] or 0) for run in runs]  # a diverged run has no score
-        papers[label] = paper[variant]
-        rows.append(
-            {
-                "variant": f"{variant} {space}" if gap else label,
-                "training error (%)": median(error(run["train_accuracy"] or 0) for run in runs),
-                "validation error (%)": median(errors[label]),
-                "paper's test error (%)": paper[variant] if paper[variant] < FAILED else "above 20",
-                "against the baseline": verdict(errors[label], errors["baseline"], gap) if gap else None,
-            }
-        )
 
-reach = round(margin(errors["baseline"], experiment["seeds"]), 2)
-experiment.publish(rows, {"validation errors": errors, "margin": reach}, errors=beside(errors, papers, reach))
+comparison = Comparison("ablations", __doc__, depth=(110, 20, 8), seeds=(5, 3, 1), variants=(None, None, 1))
+base, seeds = {"depth": comparison["depth"]}, comparison["seeds"]
+variants = dict(list(VARIANTS.items())[: comparison["variants"]])
+(baseline,) = comparison.runs({f"resnet{base['depth']}": (base, seeds)}).values()
+runs = comparison.runs({label: (base | keywords, seeds) for label, (keywords, _) in variants.items()})
+
+rows = [{"variant": "baseline", **columns(baseline), "paper's (%)": BASELINE, "verdict": None}]
+for label, (_, paper) in variants.items():
+    theirs = {"paper's (%)": paper if paper < FAILED else "above 20"}
+    found = verdict(runs[label], baseline, "test", paper - BASELINE)
+    rows.append({"variant": f"`{label}`", **columns(runs[label]), **theirs, "verdict": found})
+
+runs = {"baseline": baseline} | runs
+errors = {label: [run["test"] for run in some] for label, some in runs.items()}
+papers = {"baseline": BASELINE} | {label: paper for label, (_, paper) in variants.items()}
+numbers = {
+    label: [{key: run[key] for key in ("training", "test", "fall")} for run in some] for label, some in runs.items()
+}
+comparison.publish(rows, numbers, errors=beside(errors, papers))

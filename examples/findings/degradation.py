@@ -1,36 +1,54 @@
 """Depth raises a plain net's training error and lowers a ResNet's (Deep Residual Learning, Figures 6 and 7)."""
 
-from experiment import Experiment, error
+from comparison import Comparison, columns
 from matplotlib.figure import Figure
+from verdicts import verdict
 
 import keras_resnets as kr
 
-PAPER = {"resnet20": 8.75, "resnet56": 6.97}  # the plain nets appear only as curves
+KINDS = {"plain": {"shortcut": "none"}, "resnet": {}}
+MEASURES = {"training": "training error", "test": "test error", "response": "mean response"}
 
-experiment = Experiment("degradation", __doc__, epochs=(None, 3, 1), depths=((20, 56), (20, 56), (8, 14)))
-names = [f"{kind}{depth}" for kind in ("plain", "resnet") for depth in experiment["depths"]]
-runs = {name: experiment.train(name, name) for name in names}
+seeds_by_depth = ({20: 3, 56: 3, 110: 3}, {20: 3, 56: 3, 110: 1}, {8: 1, 14: 1})
+comparison = Comparison("degradation", __doc__, seeds_by_depth=seeds_by_depth)
+seeds = comparison["seeds_by_depth"]
+runs = comparison.runs(
+    {
+        f"{kind}{depth}": ({"depth": depth} | keywords, seeds[depth])
+        for kind, keywords in KINDS.items()
+        for depth in seeds
+    }
+)
+
+shallow, *deep = seeds
+claims = [  # a net, the one that it is compared with, the measure, and the sign of their difference in the paper
+    *((f"plain{depth}", f"plain{shallow}", "training", 1) for depth in deep),
+    *((f"resnet{depth}", f"plain{depth}", "training", -1) for depth in (shallow, deep[0])),
+    *((f"resnet{deep[0]}", f"resnet{shallow}", measure, -1) for measure in MEASURES),
+    *((f"resnet{shallow}", f"plain{shallow}", measure, -1) for measure in ("test", "response")),
+]
+verdicts = [
+    {
+        "the paper": f"{net} has a {'higher' if sign > 0 else 'lower'} {MEASURES[measure]} than {other}",
+        "verdict": verdict(runs[net], runs[other], measure, sign),
+    }
+    for net, other, measure, sign in claims
+]
 
 curves = Figure(figsize=(10, 3.4), layout="constrained")
-for axes, kind in zip(curves.subplots(1, 2, sharey=True), ("plain", "resnet"), strict=True):
-    for name in (name for name in names if name.startswith(kind)):
-        errors = [error(row["accuracy"]) for row in runs[name].history]
-        axes.plot(range(1, len(errors) + 1), errors, ".-", label=name)
+for axes, kind in zip(curves.subplots(1, 2, sharey=True), KINDS, strict=True):
+    for colour, name in enumerate(f"{kind}{depth}" for depth in seeds):
+        for seed, run in enumerate(runs[name]):
+            axes.plot(run["curve"], f"C{colour}", linewidth=0.8, label=None if seed else name)
     axes.set(xlabel="epoch", ylabel="training error (%)")
-    axes.locator_params(axis="x", integer=True)
     axes.legend()
 
-images, _ = kr.analysis.sample(runs[names[0]].model, experiment.data)
-responses = {name: kr.analysis.layer_responses(run.model, images) for name, run in runs.items()}
 rows = [
-    {
-        "net": name,
-        "training error (%)": error(run.history[-1]["accuracy"]),
-        "test error (%)": error(run.accuracy),
-        "paper's test error (%)": PAPER.get(name),
-        "mean response": round(sum(responses[name].values()) / len(responses[name]), 2),
-    }
-    for name, run in runs.items()
+    {"net": name, **columns(some), "mean response": round(sum(run["response"] for run in some) / len(some), 2)}
+    for name, some in runs.items()
 ]
-numbers = {"histories": {name: run.history for name, run in runs.items()}, "responses": responses}
-experiment.publish(rows, numbers, curves=curves, responses=kr.analysis.plots.layer_responses(responses))
+numbers = {name: [{key: run[key] for key in (*MEASURES, "fall")} for run in some] for name, some in runs.items()}
+shown = [f"{kind}{depth}" for kind in KINDS for depth in (shallow, deep[0])]  # the paper leaves plain-110 out too
+responses = kr.analysis.plots.layer_responses({name: runs[name][0]["responses"] for name in shown})
+comparison.publish(rows, {"verdicts": verdicts, "runs": numbers}, curves=curves, responses=responses)
+print(*(f"{row['the paper']}: {row['verdict']}" for row in verdicts), sep="\n")

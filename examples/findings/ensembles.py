@@ -9,7 +9,7 @@ from keras_resnets import analysis
 experiment = Experiment(
     "ensembles",
     __doc__,
-    epochs=(None, 3, 1),
+    epochs=(None, 20, 1),
     depth=(110, 56, 20),
     active_units=(23, 12, 3),
     contrast=("vgg15", "plain20", "vgg15"),

@@ -29,29 +29,35 @@ class Experiment:
         parser.add_argument("--machine", default=f"{os.cpu_count()} {platform.machine()} cores", help="for the record")
         options = parser.parse_args()
         self.data, self.results, self.machine = kr.load_data(options.data), options.results, options.machine
-        self.name = f"{name}-{self.data.name}-{options.setting}"
-        self.folder = options.runs / self.name
+        self.setting, self.name = options.setting, f"{name}-{self.data.name}-{options.setting}"
+        self.folder, self.run_folders = options.runs / self.name, set()
         self.values = {key: by_setting[settings.index(options.setting)] for key, by_setting in values.items()}
 
     def __getitem__(self, key: str) -> Any:
         return self.values[key]
 
     def train(self, label: str, model: Any, seed: int = 0, **options: Any) -> kr.Run:
-        folder = self.folder / f"{label.replace(' ', '-')}-seed{seed}"
+        folder = self.folder_of(label, seed)
         return kr.train(self.data, model, recipe="paper", epochs=self["epochs"], seed=seed, out=folder, **options)
+
+    def folder_of(self, label: str, seed: int) -> Path:
+        self.run_folders.add(folder := self.folder / f"{label.replace(' ', '-')}-seed{seed}")
+        return folder
+
+    def seconds(self) -> float:
+        histories = [(folder / "history.csv").read_text().splitlines() for folder in self.run_folders]
+        return sum(float(epoch["seconds"]) for history in histories for epoch in csv.DictReader(history))
 
     def publish(self, rows: list[dict[str, Any]], numbers: Any = None, **figures: Figure) -> None:
         """Print the table, and store it, the figures, and the numbers behind them."""
         self.results.mkdir(parents=True, exist_ok=True)
-        records = [json.loads(path.read_text()) for path in self.folder.rglob("run.json")]
-        histories = [path.read_text().splitlines() for path in self.folder.rglob("history.csv")]
-        seconds = sum(float(epoch["seconds"]) for history in histories for epoch in csv.DictReader(history))
+        records = [json.loads((folder / "run.json").read_text()) for folder in self.run_folders]
         result = {
             "setting": self.values,
             "seeds": sorted({record["settings"]["seed"] for record in records}),
             "machine": self.machine,
             "ran": sorted({f"{r['replicas']} replica(s), {r['precision']}, XLA {r['xla']}" for r in records}),
-            "training_minutes": round(seconds / 60, 1),
+            "training_minutes": round(self.seconds() / 60, 1),
             "rows": rows,
             "numbers": numbers,
         }

@@ -22,6 +22,7 @@ MAX_IMAGES, MIN_IMAGES = 1000, 16
 _DELETIONS, _SWAPS = (1, 2, 4, 6, 8, 10, 15, 20), (1, 2, 4, 6, 8, 10)
 _TRIALS, _PATH_BATCH = 5, 8
 _SECONDS_TO_TRACE_A_LAYER = 0.25  # over all the analyses
+_PLANNED = 0.85  # of the budget, as one timed batch is a rough guide
 _PAGE = files.Output("report")
 _NUMBERS = files.Output("report", lambda path: {"single_deletions", "budget"} <= files.json_object(path).keys())
 
@@ -103,7 +104,7 @@ def _afford(model: ResNet, images: np.ndarray, budget: float) -> tuple[int, int]
     started = time.perf_counter()
     forward(images)
     seconds_each = 1.5 * (time.perf_counter() - started) / len(images)  # sweeps run unit by unit
-    passes = max(budget - _SECONDS_TO_TRACE_A_LAYER * model.architecture.depth, 0) / seconds_each
+    passes = max(_PLANNED * budget - _SECONDS_TO_TRACE_A_LAYER * model.architecture.depth, 0) / seconds_each
     units = len(model.chain.units)
     per_image = units / 2 + (len(_DELETIONS) + len(_SWAPS)) * _TRIALS + 10
     per_sample = min(units + 1, 28) * _PATH_BATCH * 5
