@@ -18,16 +18,17 @@ extra_css: [css/extra.css]
 nav:
   - Start: index.md
   - Guides:
-      - Train: guides/train.md
-      - Data: guides/data.md
       - Fine-tune on your photos: guides/finetune.md
       - Tables, several labels and numbers: guides/labels.md
+      - Evaluate and predict: guides/evaluate.md
+      - Export: guides/export.md
+      - Train: guides/train.md
+      - Data: guides/data.md
       - Build your own net: guides/nets.md
       - Use as a backbone: guides/backbone.md
       - Many GPUs and machines: guides/devices.md
       - Search: guides/search.md
       - Analyse: guides/analyse.md
-      - Export: guides/export.md
       - Move from Keras or timm: guides/migrate.md
       - Examples: examples.md
   - Background:

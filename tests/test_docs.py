@@ -24,7 +24,9 @@ ARGUMENTS = {
     "segmentation": "--epochs 1 --images 10",
     "tuner_search": "--epochs 1 --trials 1",
 }
-SCRIPTS = sorted(path for path in ROOT.glob("examples/**/*.py") if path.stem not in ("experiment", "verdicts"))
+SCRIPTS = sorted(
+    path for path in ROOT.glob("examples/**/*.py") if path.stem not in ("comparison", "experiment", "verdicts")
+)
 
 
 def cases(paths):
@@ -69,5 +71,5 @@ def test_the_serving_snippet_gives_the_transforms_pixels(size, mode):
 
 
 def test_the_readme_states_the_error_of_the_shipped_weights():
-    (accuracy,) = (row["accuracy"] for row in kr.models() if row["weights"] == "cifar10")
-    assert f"{100 - accuracy:.2f}% on CIFAR-10" in (ROOT / "README.md").read_text()
+    errors = [f"{100 - row['accuracy']:.2f}" for row in kr.models() if row["weights"] == "cifar10"]
+    assert sorted(re.findall(r"of ([\d.]+)% on CIFAR-10", (ROOT / "README.md").read_text())) == sorted(errors)
