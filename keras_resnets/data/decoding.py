@@ -62,7 +62,7 @@ class Reader:
 
     transform: Transform
     channels: int
-    at_least: int | None
+    at_least: int
     zoom: float | None = None
 
     def __call__(self, source: Source) -> np.ndarray:
@@ -74,7 +74,7 @@ class Reader:
 
     def decodes_the_same(self, digested: Pixels) -> bool:
         """Whether it is sure to start from the pixels that a digest was taken of, which can then stand for the file."""
-        if not (self.at_least and self.channels in (1, 3) and isinstance(digested, np.ndarray)):
+        if not (self.channels in (1, 3) and isinstance(digested, np.ndarray)):
             return False
         below = 2 * self.at_least if self.at_least < DIGEST_SIZE else DIGEST_SIZE
         return self.at_least == DIGEST_SIZE or min(digested.shape[:2]) < below

@@ -52,7 +52,7 @@ def _is_image(file: os.DirEntry[str]) -> bool:
     """Whether its suffix or its content says so. A broken link counts, so that it is reported."""
     if not file.is_file() and Path(file).exists():
         return False
-    return f".{file.name.rpartition('.')[2].lower()}" in suffixes() or measure(Path(file)) is not None
+    return os.path.splitext(file.name)[1].lower() in suffixes() or measure(Path(file)) is not None  # noqa: PTH122
 
 
 def _walk(folder: Path) -> Iterator[os.DirEntry[str]]:
