@@ -35,7 +35,6 @@ def ours(paths: list[Path], batch_size: int, fits: bool) -> Epoch:
     from keras_resnets.data.shelf import Decoded, Shelf
     from keras_resnets.training import feeding
     from keras_resnets.training.batches import Colours, Sharding, TrainingBatches
-    from keras_resnets.training.distort import quick_crop
 
     hardware.keep_freed_memory()
     data, recipe, view = (
@@ -44,14 +43,13 @@ def ours(paths: list[Path], batch_size: int, fits: bool) -> Epoch:
         kr.Transform((224, 224)),
     )
     readers, shelf, train = feeding.readers_for(view, 3, recipe), Shelf(), data.split("train")
+    crop = readers[0].transform.crop
     shelf.room *= fits
 
     def epochs() -> Iterable[Iterable[object]]:
         feeding.meet(data, readers, shelf, Ledger(), has_begun=False)
         images, sharding = Decoded(train.images, readers[0], shelf, "whole"), Sharding(batch_size, 1, [0])
-        batches = TrainingBatches(
-            images, train.labels, recipe, partial(quick_crop, view), sharding, 0, Colours.of(images)
-        )
+        batches = TrainingBatches(images, train.labels, recipe, crop, sharding, 0, Colours.of(images))
         for start in itertools.count(0, batches.per_epoch):
             yield batches.between(start, start + batches.per_epoch)
 
@@ -104,12 +102,19 @@ CONTENDERS = {
 }
 
 
+def linked(photos: Path, folder: Path, count: int) -> Path:
+    """Each under many names, as we would read a path that is given twice only once."""
+    folder.mkdir()
+    for number, photo in zip(range(count), itertools.cycle(sorted(photos.resolve().iterdir())), strict=False):
+        (folder / f"{number}.jpg").symlink_to(photo)
+    return folder
+
+
 def speeds(name: str, kind: str, folder: str, cores: str) -> list[float]:
     """Of the first epoch and of the second."""
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: int(cores)])
     (count, batch_size), found = COUNTS[kind], []
-    files = itertools.cycle(sorted(map(str, Path(folder).iterdir())))
-    epoch = CONTENDERS[name](list(map(Path, itertools.islice(files, count))), batch_size)
+    epoch = CONTENDERS[name](sorted(Path(folder).iterdir()), batch_size)
     for _ in range(2):
         started = time.perf_counter()
         assert sum(1 for _ in epoch()) == count // batch_size
@@ -147,5 +152,6 @@ if __name__ == "__main__":
     if options.contender:
         sys.exit(print(speeds(*options.contender[:2], options.folder, options.contender[2])))
     with tempfile.TemporaryDirectory() as scratch:
-        folders = {"ImageNet": options.folder, "camera": photos(Path(scratch), 2)}
+        sources = {"ImageNet": options.folder, "camera": photos(Path(scratch), 2)}
+        folders = {kind: linked(source, Path(scratch, kind), COUNTS[kind][0]) for kind, source in sources.items()}
         publish("feeding", [row for kind, folder in folders.items() for row in table(kind, folder, options.rounds)])

@@ -12,27 +12,38 @@ from keras_resnets.data.images import Source, measure
 from keras_resnets.errors import Failure, UnreadableError
 
 MEMORY_SHARE = 0.25
+_SLAB = 2**26  # bytes
 _MAY_FAIL, _SHARE_MAY_FAIL = 10, 0.01  # of a split. More means that its disk is gone, and not that a file went bad
 
 
 class Shelf:
-    """Resized images by their use and their source. What is here first stays, as all are needed equally often."""
+    """Resized images by their use and their source. What is here first stays, as all are needed equally often.
+
+    Each thread copies them into large slabs of its own. NumPy asks for huge pages for those, and lets other threads run
+    while it fills them, whereas Pillow's arrays would meet each fresh page under Python's lock.
+    """
 
     def __init__(self) -> None:
         self.room = int(MEMORY_SHARE * allowance.memory())
         self._held: dict[tuple[str, int], tuple[Source, np.ndarray]] = {}
-        self._lock = threading.Lock()
+        self._lock, self._slab = threading.Lock(), threading.local()
 
     def get(self, use: str, source: Source) -> np.ndarray | None:
         return held[1] if (held := self._held.get((use, id(source)))) else None
 
     def put(self, use: str, source: Source, pixels: np.ndarray) -> None:
         size = 0 if pixels is source else pixels.nbytes
-        is_a_cut = isinstance(pixels.base, np.ndarray) and pixels.base.nbytes > size > 0
         with self._lock:
-            if size <= self.room and (use, id(source)) not in self._held:
-                self._held[use, id(source)] = source, pixels.copy() if is_a_cut else pixels
-            self.room = max(self.room - size, 0)
+            fits, self.room = size <= self.room, max(self.room - size, 0)
+        if fits:
+            self._held[use, id(source)] = source, self._copy(pixels) if size else pixels
+
+    def _copy(self, pixels: np.ndarray) -> np.ndarray:
+        if len(getattr(self._slab, "rest", ())) < pixels.size:
+            self._slab.rest = np.empty(max(pixels.size, _SLAB), np.uint8)
+        place, self._slab.rest = self._slab.rest[: pixels.size], self._slab.rest[pixels.size :]
+        (copy := place.reshape(pixels.shape))[:] = pixels
+        return copy
 
 
 class Decoded:

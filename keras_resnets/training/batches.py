@@ -32,9 +32,10 @@ class Colours(NamedTuple):
         """Estimated from at most 2,000 images, spread evenly."""
         count, total, products = 0, np.zeros(1), np.zeros(1)
         for _, image in ahead(images.readable, range(0, len(images), math.ceil(len(images) / 2000)), images.threads):
-            pixels = image.reshape(-1, image.shape[2])[:: 1 + image.shape[0] * image.shape[1] // 4096] / 255
-            count, total, products = count + len(pixels), total + pixels.sum(axis=0), products + pixels.T @ pixels
-        return cls(total / count, products / count - np.outer(total, total) / count**2)
+            pixels = image.reshape(-1, image.shape[2])[:: 1 + image.shape[0] * image.shape[1] // 4096]
+            planes = pixels.T.astype(float, order="C")
+            count, total, products = count + len(pixels), total + planes.sum(axis=1), products + planes @ planes.T
+        return cls(total / count / 255, (products / count - np.outer(total, total) / count**2) / 255**2)
 
     @classmethod
     def stored_in(cls, record: dict[str, Any]) -> "Colours | None":

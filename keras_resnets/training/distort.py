@@ -1,5 +1,7 @@
 """The augmentation that the host does: cropping an image, turning it, and mixing two."""
 
+from typing import Any
+
 import numpy as np
 from PIL import Image
 
@@ -7,17 +9,29 @@ from keras_resnets.data.transform import Transform
 from keras_resnets.recipes import Recipe
 
 _STREAMS = {"flip_vertical": 2, "rotation": 3, "mixup": 4, "cutmix": 5}  # 0 and 1 are the order's and the batch's
+_BLUR = 0.42  # of the Gaussian, in pixels of the result. On photos this comes closest to Pillow's bicubic filter
 
 
-def quick_crop(transform: Transform, image: np.ndarray, zoom: float, position: tuple[float, float]) -> np.ndarray:
-    """`Transform.crop` to the nearest pixel and without antialiasing, which OpenCV does in a fifth of Pillow's time."""
-    import cv2
+class QuickTransform(Transform):
+    """For training images, of up to four channels. OpenCV resizes much as Pillow does, in a quarter of the time.
 
-    left, top, right, bottom = transform.box(image, zoom, position)
-    rows, columns = (slice(int(low), max(round(high), int(low) + 1)) for low, high in ((top, bottom), (left, right)))
-    filters = {"nearest": cv2.INTER_NEAREST_EXACT, "bilinear": cv2.INTER_LINEAR}
-    how = filters.get(transform.interpolation, cv2.INTER_CUBIC)
-    return np.atleast_3d(cv2.resize(image[rows, columns], transform.size[::-1], interpolation=how))
+    A crop is to the nearest pixel and has no antialiasing: it is of an image that is no larger than crops need.
+    """
+
+    def resize(self, image: np.ndarray, size: tuple[int, int], box: Any = None) -> np.ndarray:
+        import cv2
+
+        if box is not None:
+            rows, columns = (slice(int(low), max(round(high), int(low) + 1)) for low, high in (box[1::2], box[::2]))
+            image = image[rows, columns]
+        elif image.shape[:2] == size:
+            return image
+        elif self.interpolation != "nearest":
+            down, across = _BLUR * np.sqrt(np.maximum(np.divide(image.shape[:2], size) ** 2 - 1, 1e-4))
+            image = cv2.GaussianBlur(image, (2 * round(2 * across) + 1, 2 * round(2 * down) + 1), across, sigmaY=down)
+        filters = {"nearest": cv2.INTER_NEAREST_EXACT, "bilinear": cv2.INTER_LINEAR}
+        how = filters.get(self.interpolation, cv2.INTER_CUBIC)
+        return np.atleast_3d(cv2.resize(image, size[::-1], interpolation=how))
 
 
 class Distortions:

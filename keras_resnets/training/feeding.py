@@ -1,7 +1,6 @@
 """Reading a run's images, and sharing its batches among the replicas."""
 
 import math
-from functools import partial
 from typing import NamedTuple
 
 from keras_resnets.data import Data, holdout
@@ -15,7 +14,7 @@ from keras_resnets.errors import UsageError
 from keras_resnets.nets.model import ResNet
 from keras_resnets.recipes import Recipe
 from keras_resnets.training.batches import Colours, Sharding, TrainingBatches
-from keras_resnets.training.distort import quick_crop
+from keras_resnets.training.distort import QuickTransform
 from keras_resnets.training.engines import Engine
 from keras_resnets.training.job import Job
 from keras_resnets.training.scoring import HeldOut
@@ -62,7 +61,8 @@ def readers_for(transform: Transform, channels: int, recipe: Recipe) -> tuple[Re
     if not recipe.zoom:
         return centre, centre
     at_least = max(DIGEST_SIZE, round(max(transform.size) * max(recipe.zoom[1], SPARE)))
-    return Reader(transform, channels, at_least, recipe.zoom[1]), centre
+    quick = QuickTransform(**vars(transform)) if channels <= 4 else transform
+    return Reader(quick, channels, at_least, recipe.zoom[1]), centre
 
 
 def _use(reader: Reader) -> str:
@@ -80,7 +80,7 @@ def feed(job: Job, engine: Engine, shelf: Shelf, colours: Colours | None) -> Fed
         images = Decoded(train.images, whole_reader(transform, channels, recipe.zoom[1], spare=1), shelf, "train")
     else:  # format 1 cropped an image even if it had the right size
         images = Decoded(train.images, lambda source: transform.centre(read(source, channels)), shelf, "train")
-    crop = partial(quick_crop, transform) if job.version > 1 and channels <= 4 else transform.crop
+    crop = (reader.transform if job.version > 1 else transform).crop
     labels, sharding = job.scale.targets(train.labels), _sharding(job, len(train), engine)
     batches = TrainingBatches(images, labels, recipe, crop, sharding, job.seed, colours or Colours.of(images))
     if isinstance(model, ResNet) and not model.is_trained:

@@ -13,13 +13,14 @@ from helpers import assert_same_weights, photo_folder
 from hypothesis import example, given
 from hypothesis import strategies as st
 from PIL import Image
+from sklearn.datasets import load_sample_image
 
 import keras_resnets as kr
 from keras_resnets._backend import allowance
 from keras_resnets.data import formats, images, shelf
 from keras_resnets.data.decoding import Reader
 from keras_resnets.training import batches, loop
-from keras_resnets.training.distort import quick_crop
+from keras_resnets.training.distort import QuickTransform
 from keras_resnets.training.engines.tensorflow import TensorFlowEngine
 
 RECIPE = kr.Recipe(epochs=3, batch_size=8, learning_rate=0.01, zoom=(1.0, 1.3))
@@ -193,5 +194,25 @@ def test_a_digests_pixels_stand_for_a_file_only_if_the_reader_would_decode_the_s
 def test_the_quick_crop_shows_what_pillows_does(height, width, channels, zoom, top, left):
     slope = np.add.outer(np.arange(height), 2 * np.arange(width) // 3)
     image, transform = np.dstack([slope + 20 * n for n in range(channels)]).astype(np.uint8), kr.Transform((24, 20))
-    quick, exact = quick_crop(transform, image, zoom, (top, left)), transform.crop(image, zoom, (top, left))
+    quick, exact = (t.crop(image, zoom, (top, left)) for t in (QuickTransform(transform.size), transform))
     np.testing.assert_allclose(quick.astype(int), exact.astype(int), atol=3)
+
+
+@pytest.mark.parametrize("mode", ["crop", "squash", "pad"])
+@pytest.mark.parametrize("size", [(40, 40), (100, 260), (240, 240)])
+def test_the_quick_resize_of_a_photo_is_antialiased_as_pillows_is(size, mode):
+    photo = load_sample_image("china.jpg")
+    quick, exact = (kind(size, mode=mode).zoomed(photo, 1.15) for kind in (QuickTransform, kr.Transform))
+    assert np.abs(quick.astype(int) - exact).mean() < 2.5  # without the blur it is 4.6 to 15
+
+
+@given(st.lists(st.integers(1, 12), max_size=30), st.integers(0, 3000))
+def test_a_shelf_gives_back_what_it_took_until_it_is_full(sides, room):
+    pictures = [np.random.default_rng(n).integers(0, 256, (side, 9, 3), "uint8") for n, side in enumerate(sides)]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(shelf, "_SLAB", 250)
+        (kept := shelf.Shelf()).room = room
+        for picture in pictures:
+            kept.put("whole", picture, picture[::-1])
+    for picture, total in zip(pictures, np.cumsum([picture.size for picture in pictures]), strict=True):
+        np.testing.assert_array_equal(kept.get("whole", picture), picture[::-1] if total <= room else None)
