@@ -13,7 +13,11 @@ from keras_resnets.errors import Failure, UnreadableError
 
 MEMORY_SHARE = 0.25
 _SLAB = 2**26  # bytes
-_MAY_FAIL, _SHARE_MAY_FAIL = 10, 0.01  # of a split. More means that its disk is gone, and not that a file went bad
+
+
+def may_fail(images: int) -> int:
+    """How many of a split. More means that its disk is gone, or that it is other data, and not that a file went bad."""
+    return min(max(10, images // 100), images // 2)
 
 
 class Shelf:
@@ -70,8 +74,8 @@ class Decoded:
             self.failures.pop(number, None)
             return result
         if self.failures.setdefault(number, result) is result:
-            note(f"Cannot read {result}. The run goes on without it. Do not delete it until the run has ended.")
-        if len(self.failures) > min(max(_MAY_FAIL, _SHARE_MAY_FAIL * len(self)), len(self) // 2):
+            note(f"Cannot read {result}. The run goes on without it.")
+        if len(self.failures) > may_fail(len(self)):
             raise UnreadableError(list(self.failures.values()), "Restore them, and the same command continues the run")
         return None
 

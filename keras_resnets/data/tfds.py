@@ -10,9 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from keras_resnets._support import caches
 from keras_resnets._support.progress import track
 from keras_resnets.data.images import Record
 from keras_resnets.data.labelling import Target, joined, labelled
+from keras_resnets.data.ledger import hash_of, stamp_of
 from keras_resnets.data.splits import SPLIT_NAMES, Data
 from keras_resnets.errors import UsageError, some
 
@@ -22,14 +24,9 @@ def read_tfds(name: str) -> Data:
     image_key, label_key = _keys(builder.info)
     pairs = {}
     for split in sorted(builder.info.splits.keys() & SPLIT_NAMES.keys()):  # workers must score them in one order
-        records = _Records(builder, split, image_key)
-        numbers = range(builder.info.splits[split].num_examples)
-        labels = np.array([records.feature(n, label_key).int64_list.value[0] for n in track(numbers, "Indexing")])
-        if (labels >= 0).any():  # a test split whose labels are secret has -1 throughout
-            pairs[SPLIT_NAMES[split]] = (
-                [Record(records, n) for n in numbers if labels[n] >= 0],
-                labels[labels >= 0],
-            )
+        records = _Records(builder, split, image_key, label_key)
+        if len(numbers := np.flatnonzero(records.labels >= 0)):  # a test split with secret labels has -1 throughout
+            pairs[SPLIT_NAMES[split]] = [Record(records, n) for n in numbers.tolist()], records.labels[numbers]
     if not pairs:
         raise UsageError(f"{name} has no labelled train, validation or test split, only {some(builder.info.splits)}.")
     parts = {split: labelled(*pair, Target(), builder.info.features[label_key].names) for split, pair in pairs.items()}
@@ -78,21 +75,31 @@ def _keys(info: Any) -> tuple[str, str]:
 
 
 class _Records:
-    """The examples of a split by number. TFDS offers that for ArrayRecord files, but not for its TFRecords."""
+    """The examples of a split by number. TFDS offers that for ArrayRecord files, but not for its TFRecords.
 
-    def __init__(self, builder: Any, split: str, image_key: str) -> None:
+    To learn their places and labels takes a pass over the files, so both are cached for as long as those stay the same.
+    """
+
+    def __init__(self, builder: Any, split: str, image_key: str, label_key: str) -> None:
+        if (kind := builder.info.file_format.value) not in ("array_record", "tfrecord"):
+            raise UsageError(f"{builder.name} is stored as {kind}. Prepare it as tfrecord.")
         self._image_key = image_key
         self._paths = [Path(path) for path in builder.info.splits[split].filepaths]
         self._ends = np.cumsum(builder.info.splits[split].shard_lengths)
-        self._source = None
-        if builder.info.file_format.value == "array_record":
-            self._source = builder.as_data_source(split).data_source
-        elif builder.info.file_format.value == "tfrecord":
-            self._places = self._index()
-        else:
-            raise UsageError(f"{builder.name} is stored as {builder.info.file_format.value}. Prepare it as tfrecord.")
+        self._source = builder.as_data_source(split).data_source if kind == "array_record" else None
+        stamps = np.array([stamp_of(path) for path in self._paths], np.uint64)
+        name = hash_of(str(Path(builder.data_dir).resolve()), split, label_key)
+        index = caches.read(cache := caches.home() / f"tfds-version2-{name:016x}.npz")
+        if np.array_equal(index.get("stamps", ()), stamps):
+            self._places, self.labels = index["places"], index["labels"]
+            return
+        self._places = self._find_places() if self._source is None else np.empty(0)
+        numbers = track(range(count := builder.info.splits[split].num_examples), "Indexing", count)
+        self.labels = np.array([self.feature(number, label_key).int64_list.value[0] for number in numbers])
+        with contextlib.suppress(OSError):  # a cluster's nodes may have no home to write to
+            caches.write(cache, {"stamps": stamps, "places": self._places, "labels": self.labels})
 
-    def _index(self) -> np.ndarray:
+    def _find_places(self) -> np.ndarray:
         """File, offset and length of each record: 8 bytes of length, a checksum of 4, the data, and 4 more."""
         places = array("q")
         for number, path in enumerate(self._paths):

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 CHECKPOINT, HISTORY, CURVES, MODEL = RUN.outputs
-LEDGER = ".digests.npz"
+LEDGER, ROSTER = ".digests.npz", ".images.npz"
 
 History = list[dict[str, Any]]
 

@@ -12,7 +12,7 @@ import keras
 from keras_resnets._backend import hardware, startup
 from keras_resnets._support import files, records
 from keras_resnets._support.progress import note
-from keras_resnets.data import Data, holdout, load_data
+from keras_resnets.data import Data, holdout, load_data, roster
 from keras_resnets.data.shelf import Shelf
 from keras_resnets.data.sources import Columns
 from keras_resnets.errors import DivergedError, UsageError, check_count
@@ -28,7 +28,7 @@ from keras_resnets.training.feeding import Fed, feed, meet, readers_for
 from keras_resnets.training.flat import FlatNet
 from keras_resnets.training.job import Job, lay_out, own_recipe, request, view_of
 from keras_resnets.training.loop import Loop
-from keras_resnets.training.run import Run, RunFolder, versions
+from keras_resnets.training.run import ROSTER, Run, RunFolder, versions
 from keras_resnets.training.scale import Scale
 from keras_resnets.training.scoring import Scorer
 from keras_resnets.training.step import Step
@@ -127,6 +127,10 @@ def train(
         view, shelf = view_of(net, data, recipe, resize, version), Shelf()
         with folder.ledger(path) as ledger:
             meet(data, readers_for(view, net.input_shape[2], recipe), shelf, ledger, has_begun=bool(stored))
+        if stored.get("status") == "unfinished":
+            data = roster.completed(data, path / ROSTER)
+        elif folder.path and not stored:
+            roster.save(data, path / ROSTER)
         job = lay_out(net, data, recipe, view, version, precision=precision, seed=seed, sync_bn=sync_bn)
         plan.check_classes(job.data)
         is_longer = bool(stored) and job.extends(path, stored)

@@ -9,7 +9,7 @@ import tensorflow as tf
 from helpers import photo_folder, python
 
 import keras_resnets as kr
-from keras_resnets.data import Split
+from keras_resnets.data import Split, tfds
 from keras_resnets.data.images import read
 
 
@@ -165,15 +165,23 @@ ShadesInArrays(file_format="array_record").download_and_prepare()
 
 def test_tfds_sets_prepared_by_tfds_itself(tmp_path, monkeypatch):
     monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path))
+    monkeypatch.setenv("KERAS_HOME", str(tmp_path / "home"))
     (tmp_path / "prepare.py").write_text(PREPARE)
     python("import runpy; runpy.run_path('prepare.py', run_name='__main__')")
     (tmp_path / "work").mkdir()
     monkeypatch.chdir(tmp_path / "work")
     expected = sorted((bytes([(200, 20)[i % 2] + i]) * 192, i % 2) for i in range(10))
-    for name in ("shades", "shades_in_arrays"):
+    read, feature = [], tfds._Records.feature
+    monkeypatch.setattr(tfds._Records, "feature", lambda *arguments: read.append(1) or feature(*arguments))
+    for name, scanned in [("shades", 50), ("shades_in_arrays", 50), ("shades", 0), ("shades_in_arrays", 0)]:
+        read.clear()
         data = kr.load_data(name)
+        assert len(read) == scanned
         assert (data.classes, contents(data.split("val"))) == (("light", "dark"), expected)
         assert list(data.splits) == ["train", "val"]
+    next(tmp_path.glob("shades/*/*validation*")).touch()
+    read.clear()
+    assert len(kr.load_data("shades").split("val")) == len(read) == 10
     unseen = replace(data, splits={"val": Split(data.split("train").images[:10], data.split("val").labels)})
     assert unseen.fingerprint() != data.only("val").fingerprint()
     assert kr.train("shades", "resnet8", batch_size=8, epochs=8).accuracy == 1
@@ -182,12 +190,12 @@ def test_tfds_sets_prepared_by_tfds_itself(tmp_path, monkeypatch):
 
 
 def test_a_failed_download_says_what_to_do(tmp_path, monkeypatch):
-    import tensorflow_datasets as tfds
+    from tensorflow_datasets import download
 
     def offline(*arguments, **options):
         raise ConnectionError("no route to host")
 
     monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path))
-    monkeypatch.setattr(tfds.download.DownloadManager, "download_and_extract", offline)
+    monkeypatch.setattr(download.DownloadManager, "download_and_extract", offline)
     with pytest.raises(kr.UsageError, match=r"TFDS_DATA_DIR.*no route to host"):
         kr.load_data("cifar10")

@@ -1,5 +1,6 @@
 import io
 import os
+import shutil
 import signal
 import threading
 from contextlib import contextmanager
@@ -126,6 +127,35 @@ def test_a_run_continues_although_files_went_bad_while_it_was_stopped(capsys):
     spoil_two()
     assert train().record["results"]["test"]["images"] == 8
     assert "Continuing from step" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("is_split", [True, False])
+def test_a_run_continues_without_deleted_files_as_it_does_without_spoiled_ones(is_split, capsys):
+    if not is_split:
+        shutil.rmtree("photos/test")
+    stop_after_the_first_epoch()
+    shutil.copytree("run", "twin")
+    for path in (lost := sorted(Path("photos").rglob("*.png"))[::8]):
+        path.write_bytes(b"")
+    expected = train("twin")
+    for path in lost:
+        path.unlink()
+    assert_same_weights((run := train()).model, expected.model, 0)
+    assert run.record["results"] == expected.record["results"]
+    assert capsys.readouterr().err.count("deleted since the run began") == len(lost)
+
+
+@pytest.mark.parametrize("other", ["many deleted", "one moved", "one added", "finished"])
+def test_other_data_is_not_taken_for_a_runs_own_with_a_file_deleted(other):
+    train() if other == "finished" else stop_after_the_first_epoch()
+    for path in sorted(Path("photos/train").rglob("*.png"))[::2][: 11 if other == "many deleted" else 2]:
+        path.unlink()
+    if other == "one moved":
+        Path("photos/train/red/0.png").rename("photos/train/green/moved.png")
+    if other == "one added":
+        Image.new("RGB", (20, 16), "red").save("photos/train/red/new.png")
+    with pytest.raises(kr.UsageError, match="fingerprint"):
+        train()
 
 
 @pytest.mark.parametrize(("split", "step"), [("train", 3), ("test", 6)])
