@@ -48,7 +48,7 @@ def ours(paths: list[Path], batch_size: int, fits: bool) -> Epoch:
 
     def epochs() -> Iterable[Iterable[object]]:
         feeding.meet(data, readers, shelf, Ledger(), has_begun=False)
-        images, sharding = Decoded(train.images, readers[0], shelf, "whole"), Sharding(batch_size, 1, [0])
+        images, sharding = Decoded(train.images, readers[0], shelf, readers[0].use), Sharding(batch_size, 1, [0])
         batches = TrainingBatches(images, train.labels, recipe, crop, sharding, 0, Colours.of(images))
         for start in itertools.count(0, batches.per_epoch):
             yield batches.between(start, start + batches.per_epoch)
@@ -111,15 +111,16 @@ def linked(photos: Path, folder: Path, count: int) -> Path:
 
 
 def speeds(name: str, kind: str, folder: str, cores: str) -> list[float]:
-    """Of the first epoch and of the second."""
+    """Of the first epoch and of the second, and the share of the first that was spent in the kernel."""
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: int(cores)])
-    (count, batch_size), found = COUNTS[kind], []
+    (count, batch_size), found, in_kernel = COUNTS[kind], [], []
     epoch = CONTENDERS[name](sorted(Path(folder).iterdir()), batch_size)
     for _ in range(2):
-        started = time.perf_counter()
+        started, system = time.perf_counter(), os.times().system
         assert sum(1 for _ in epoch()) == count // batch_size
-        found.append(count / (time.perf_counter() - started))
-    return found
+        found.append(count / (seconds := time.perf_counter() - started))
+        in_kernel.append((os.times().system - system) / seconds)
+    return [*found, in_kernel[0]]
 
 
 def table(kind: str, folder: Path, rounds: int) -> Iterable[dict]:
@@ -131,11 +132,12 @@ def table(kind: str, folder: Path, rounds: int) -> Iterable[dict]:
     # A peer's epochs are all alike, so its better one counts.
     peer = np.max([turns[name, 1] for name in ("tf.data", "DataLoader")], axis=(0, 2))
     for name in CONTENDERS:
-        (first, later), (on_two, _) = np.transpose(turns[name, 1]), np.transpose(turns[name, 2])
+        (first, later, in_kernel), (on_two, *_) = np.transpose(turns[name, 1]), np.transpose(turns[name, 2])
         yield {
             "photos": kind,
             "contender": name,
             "first epoch": round(median(first)),
+            "of it in the kernel (%)": round(100 * median(in_kernel)),
             "later": round(median(later)),
             "first over the faster peer": round(median(first / peer), 2),
             "later over it": round(median(later / peer), 2),

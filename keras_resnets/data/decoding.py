@@ -71,6 +71,10 @@ class Reader:
         is_larger = transform.covering(image, self.zoom)[0] < image.shape[0]
         return transform.zoomed(image, self.zoom) if is_larger or transform.mode != "crop" else image
 
+    @property
+    def use(self) -> str:
+        return "whole" if self.zoom else "centre"
+
     def decodes_the_same(self, digested: Pixels) -> bool:
         """Whether it is sure to start from the pixels that a digest was taken of, which can then stand for the file."""
         if not (self.channels in (1, 3) and isinstance(digested, np.ndarray)):

@@ -1,5 +1,6 @@
 """Which images train and which are scored. A score is only ever of images that the weights never trained on."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from keras_resnets._support.progress import note
 from keras_resnets.data import version1
 from keras_resnets.data.decoding import attempts
-from keras_resnets.data.images import digest
+from keras_resnets.data.images import Source, digest
 from keras_resnets.data.memory import Memory
 from keras_resnets.data.splits import SPLIT_NAMES, Data, Split, identify
 from keras_resnets.errors import Failure, UsageError
@@ -45,7 +46,7 @@ def for_search(data: Data) -> Data:
     return for_training(data.only("train", "val"), Memory(), RANKING_SHARE)
 
 
-def for_scoring(data: Data, memory: Memory, name: str | None = None) -> Split:
+def for_scoring(data: Data, memory: Memory, name: str | None = None, by: Callable[[Source], int] = digest) -> Split:
     """The images to score some weights on. Only the split that is asked for as `"train"` is scored whole."""
     name = name and SPLIT_NAMES.get(name, name)
     if name == "train":
@@ -53,13 +54,15 @@ def for_scoring(data: Data, memory: Memory, name: str | None = None) -> Split:
     if name not in data.splits and (name or list(data.splits) == ["train"]):
         memory = version1.recall(memory, data)
     if name and name not in data.splits and name in memory.digests and "train" in data.splits:
-        pool = data.split("train")
+        identify(pool := data.split("train"), by=by)
         if not len(split := pool.take(memory.holds(pool.digests, name))):
             raise UsageError(
                 f"{data.name} has no {name} split, and none of the images that the model's run drew as one."
             )
     else:
         split = data.split(name)
+    if memory:
+        identify(split, by=by)
     if not len(unlearned := _unlearned(split, memory, name or data.name)):
         raise UsageError(
             f"The model was trained on all {len(split):,} of these images, so they cannot show how good it is. "

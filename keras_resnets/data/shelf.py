@@ -7,8 +7,9 @@ import numpy as np
 
 from keras_resnets._backend import allowance
 from keras_resnets._support.progress import note
-from keras_resnets.data.decoding import attempt
+from keras_resnets.data.decoding import Reader, attempt
 from keras_resnets.data.images import Source, measure
+from keras_resnets.data.pixels import Pixels
 from keras_resnets.errors import Failure, UnreadableError
 
 MEMORY_SHARE = 0.25
@@ -41,6 +42,11 @@ class Shelf:
             fits, self.room = size <= self.room, max(self.room - size, 0)
         if fits:
             self._held[use, id(source)] = source, self._copy(pixels) if size else pixels
+
+    def offer(self, source: Source, digested: Pixels, reader: Reader) -> None:
+        """Spare the reader a second decoding, if it can start from the pixels that a digest was taken of."""
+        if self.room and reader.decodes_the_same(digested):
+            self.put(reader.use, source, reader(digested))
 
     def _copy(self, pixels: np.ndarray) -> np.ndarray:
         if len(getattr(self._slab, "rest", ())) < pixels.size:

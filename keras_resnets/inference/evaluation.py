@@ -11,7 +11,8 @@ from keras_resnets._support import figures, files
 from keras_resnets._support.files import PathLike, as_path
 from keras_resnets.data import Data, Split, holdout
 from keras_resnets.data.decoding import batched, centre_reader, each, whole_reader
-from keras_resnets.data.images import Source, name_of
+from keras_resnets.data.images import DIGEST_SIZE, Source, digest, load, name_of
+from keras_resnets.data.shelf import Shelf
 from keras_resnets.data.sources import Columns, load_data
 from keras_resnets.data.transform import Transform
 from keras_resnets.errors import UsageError, check_choice
@@ -88,8 +89,8 @@ def evaluate(
         kind.claim(path, force, _inputs(given, data)) if path else None
         for kind, path in ((figures.CONFUSION, confusion), (TABLE, csv), (PAGE, report))
     )
-    unseen = holdout.for_scoring(data, classifier.card.memory, split)
-    result = score(classifier, for_model(classifier.card, classifier.outputs, data, unseen), views)
+    unseen, decoded = _unseen(classifier, data, split, views)
+    result = score(classifier, for_model(classifier.card, classifier.outputs, data, decoded), views)
     if picture:
         figures.save(result.plot(), picture, figures.CONFUSION)
     if table:
@@ -103,6 +104,22 @@ def _for_task(classifier: Classifier, data: Data) -> Classifier:
     if classifier.card.rules_out(data.task.name):
         raise UsageError(f"The model was trained for {classifier.card.task}, and not for {data.task.name}.")
     return classifier._replace(card=replace(classifier.card, task=data.task.name))
+
+
+def _unseen(classifier: Classifier, data: Data, name: str | None, views: str) -> tuple[Split, Split]:
+    """The images to score, and the same with their pixels in place of those that were decoded to tell which."""
+    reader = centre_reader(classifier.card.transform, classifier.channels)
+    memory, shelf = classifier.card.memory, Shelf()
+    learned = set(memory.digests["train"].tolist() if memory else ())
+
+    def known_by(source: Source) -> int:
+        if (found := digest(pixels := load(source, at_least=DIGEST_SIZE))) not in learned and views == "center":
+            shelf.offer(source, pixels, reader)
+        return found
+
+    unseen = holdout.for_scoring(data, memory, name, known_by)
+    images = [source if (held := shelf.get(reader.use, source)) is None else held for source in unseen.images]
+    return unseen, replace(unseen, images=images)
 
 
 def _inputs(given: Any, data: Data) -> Iterator[Any]:

@@ -47,8 +47,7 @@ def meet(data: Data, readers: tuple[Reader, Reader], shelf: Shelf, ledger: Ledge
             return earlier
         may_be_a_band = reader.channels in (2, 4) and pixels.shape[2] < reader.channels  # what seemed transparency
         check_channels(load(source, reader.channels) if may_be_a_band else pixels, reader.channels)
-        if shelf.room and reader.decodes_the_same(pixels):
-            shelf.put(_use(reader), source, reader(pixels))
+        shelf.offer(source, pixels, reader)
         ledger.enter(source, stamp, found)
         return found
 
@@ -65,17 +64,13 @@ def readers_for(transform: Transform, channels: int, recipe: Recipe) -> tuple[Re
     return Reader(quick, channels, at_least, recipe.zoom[1]), centre
 
 
-def _use(reader: Reader) -> str:
-    return "whole" if reader.zoom else "centre"
-
-
 def feed(job: Job, engine: Engine, shelf: Shelf, colours: Colours | None) -> Fed:
     """A new model takes its normalisation from the training images' colours, unless it was given one."""
     model, train, recipe = job.net.model, job.data.split("train"), job.recipe
     transform, channels = job.net.card.transform, job.net.input_shape[2]
     reader, centre = readers_for(transform, channels, recipe)
     if job.version > 1:
-        images = Decoded(train.images, reader, shelf, _use(reader))
+        images = Decoded(train.images, reader, shelf, reader.use)
     elif recipe.zoom:
         images = Decoded(train.images, whole_reader(transform, channels, recipe.zoom[1], spare=1), shelf, "train")
     else:  # format 1 cropped an image even if it had the right size

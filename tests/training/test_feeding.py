@@ -73,6 +73,16 @@ def test_each_file_is_decoded_once_and_too_little_memory_changes_no_result(zoom,
     assert 5 <= sum(decoded.count(name) == 1 for name in decoded) <= 10  # the zoom makes them larger
 
 
+def test_evaluate_decodes_once_although_it_must_first_tell_what_the_model_learned(decoded, monkeypatch):
+    model = kr.train("photos", "resnet8", epochs=1, image_size=12).model
+    decoded.clear()
+    once = kr.evaluate(model, "photos")
+    assert len(decoded) == once.images == 9
+    monkeypatch.setattr(shelf, "MEMORY_SHARE", 0)
+    assert list(kr.evaluate(model, "photos").rows()) == list(once.rows())
+    assert len(decoded) == 27
+
+
 def test_a_continued_run_decodes_only_its_batches(decoded, streaming):
     stop_after_the_first_epoch()
     decoded.clear()
