@@ -125,7 +125,7 @@ def speeds(name: str, kind: str, folder: str, cores: str) -> list[float]:
 
 def table(kind: str, folder: Path, rounds: int) -> Iterable[dict]:
     turns: dict[tuple[str, int], list[list[float]]] = {}
-    for _, cores, name in itertools.product(range(rounds), (1, 2), CONTENDERS):
+    for _, name, cores in itertools.product(range(rounds), CONTENDERS, (1, 2)):
         command = [sys.executable, __file__, folder, "--contender", name, kind, str(cores)]
         printed = subprocess.run(command, capture_output=True, check=True).stdout
         turns.setdefault((name, cores), []).append(json.loads(printed))
@@ -148,7 +148,7 @@ def table(kind: str, folder: Path, rounds: int) -> Iterable[dict]:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="of JPEGs from ImageNet")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--contender", nargs=3, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.contender:

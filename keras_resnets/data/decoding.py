@@ -27,7 +27,7 @@ _LONG_WAIT = 5000  # images
 
 def attempts(function: Callable[[Source], R], sources: Sequence[Source], description: str) -> Iterator[R | Failure]:
     """The function's result for each image, or why there is none. Threads work ahead of the caller."""
-    numbers = batched(range(len(sources)), min(1 + len(sources) // (8 * CORES), _CHUNK))  # few images use all cores too
+    numbers = batched(range(len(sources)), min(1 + len(sources) // (64 * CORES), _CHUNK))  # all cores end together
     chunks = ahead(lambda chunk: [attempt(function, sources, number) for number in chunk], numbers)
     return track(chain.from_iterable(chunks), description, len(sources))
 
