@@ -1,6 +1,7 @@
 """`analyze`: every analysis of one model, within a time budget, as one HTML page."""
 
 import time
+import timeit
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -100,10 +101,8 @@ def _spread(low: int, high: int, most: int) -> list[int]:
 def _afford(model: ResNet, images: np.ndarray, budget: float) -> tuple[int, int]:
     """The images for the sweeps and the samples for each path length, which get two thirds and a third of the time."""
     forward = predictor(model)
-    forward(images)
-    started = time.perf_counter()
-    forward(images)
-    seconds_each = 1.5 * (time.perf_counter() - started) / len(images)  # sweeps run unit by unit
+    fastest = min(timeit.repeat(lambda: forward(images), repeat=4, number=1))  # the first traces; any may be held up
+    seconds_each = 1.5 * fastest / len(images)  # sweeps run unit by unit
     passes = max(_PLANNED * budget - _SECONDS_TO_TRACE_A_LAYER * model.architecture.depth, 0) / seconds_each
     units = len(model.chain.units)
     per_image = units / 2 + (len(_DELETIONS) + len(_SWAPS)) * _TRIALS + 10
