@@ -103,7 +103,7 @@ CONTENDERS = {
 
 
 def linked(photos: Path, folder: Path, count: int) -> Path:
-    """Each under many names, as we would read a path that is given twice only once."""
+    """Each under many names, so that no contender can take two for the same file."""
     folder.mkdir()
     for number, photo in zip(range(count), itertools.cycle(sorted(photos.resolve().iterdir())), strict=False):
         (folder / f"{number}.jpg").symlink_to(photo)

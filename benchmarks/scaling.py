@@ -99,7 +99,7 @@ def skipping(scratch: Path) -> tuple[str, str]:
             (images, np.arange(1280) % 10),
             {"depth": 110, "placement": "full_preact", "active_units": active},
             recipe="paper",
-            epochs=1,
+            epochs=6,  # each branch is slow the first time that it is drawn
             out=scratch / str(active),
         )
         for active in (None, 23)

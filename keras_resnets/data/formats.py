@@ -1,4 +1,8 @@
-"""From an image file to upright pixels. Pillow reads what it can keep whole, tifffile and imagecodecs the rest."""
+"""From an image file to upright pixels. Pillow reads what it can keep whole, tifffile and imagecodecs the rest.
+
+Others decode a JPEG a fifth sooner than Pillow. But imagecodecs fills a cut-off file up in silence, and OpenCV prints
+libjpeg's warnings, without the file's name.
+"""
 
 import threading
 from collections.abc import Iterator

@@ -20,11 +20,11 @@ class Ledger:
         self._entries: dict[int, tuple[int, int]] = {key: (stamp, digest) for key, stamp, digest in rows}
         self._is_saved = True
 
-    def look_up(self, source: Source) -> tuple[int | None, bool]:
-        """The digest that an image had when it was last read, and whether its file is still the same."""
-        if not (self._entries and (place := _place(source)) and (entry := self._entries.get(hash_of(*place)))):
-            return None, False
-        return entry[1], entry[0] == stamp_of(source)
+    def recall(self, source: Source, even_if_changed: bool = False) -> int | None:
+        """The digest that an image had when it was last read, if its file is still the same."""
+        if self._entries and (place := _place(source)) and (entry := self._entries.get(hash_of(*place))):
+            return entry[1] if even_if_changed or entry[0] == _stamp(place[0]) else None
+        return None
 
     def enter(self, source: Source, stamp: int, digest: int) -> None:
         """The stamp must be from before the file was read."""
@@ -39,11 +39,15 @@ class Ledger:
 
 def stamp_of(source: Source) -> int:
     """It changes with an image's file, also if a tool then sets the time of the last change back."""
+    return _stamp(place[0]) if (place := _place(source)) else 0
+
+
+def _stamp(path: str) -> int:
     try:
-        status = (place := _place(source)) and os.stat(place[0])  # noqa: PTH116
+        status = os.stat(path)  # noqa: PTH116
     except OSError:  # reading will say why
         return 0
-    return hash_of(status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino) if status else 0
+    return hash_of(status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino)
 
 
 def _place(source: Source) -> tuple[str, int] | None:

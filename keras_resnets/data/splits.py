@@ -129,10 +129,16 @@ class Split:
         return choose_range(ahead(load, deep))
 
 
-def identify(*splits: Split, by: Callable[[Source], int] = digest) -> None:
-    """Read the images whose digests are not yet known. One error names all that cannot be read."""
+def identify(
+    *splits: Split, by: Callable[[Source], int] = digest, recall: Callable[[Source], int | None] = lambda source: None
+) -> None:
+    """Read the images whose digests are neither known nor recalled. One error names all that cannot be read."""
     if unknown := [split for split in splits if split._digests is None]:
-        digests = each(by, [image for split in unknown for image in split.images], "Reading images")
+        images = [image for split in unknown for image in split.images]
+        recalled = list(map(recall, images))  # which is mostly Python, so threads would only hold each other up
+        others = [image for image, found in zip(images, recalled, strict=True) if found is None]
+        read = each(by, others, "Reading images")
+        digests = (next(read) if found is None else found for found in recalled)
         for split in unknown:
             object.__setattr__(split, "_digests", np.fromiter(digests, np.uint64, len(split)))
 

@@ -35,14 +35,11 @@ def meet(data: Data, readers: tuple[Reader, Reader], shelf: Shelf, ledger: Ledge
     to_train = set(map(id, data.split("train").images))
 
     def known_by(source: Source) -> int:
-        earlier, is_unchanged = ledger.look_up(source)
-        if earlier is not None and is_unchanged:
-            return earlier
         stamp, reader = stamp_of(source), readers[id(source) not in to_train]
         try:
             found = digest(pixels := load(source, at_least=DIGEST_SIZE))
         except Exception:  # decoders raise all kinds
-            if earlier is None or not has_begun:
+            if not has_begun or (earlier := ledger.recall(source, even_if_changed=True)) is None:
                 raise
             return earlier
         may_be_a_band = reader.channels in (2, 4) and pixels.shape[2] < reader.channels  # what seemed transparency
@@ -51,7 +48,7 @@ def meet(data: Data, readers: tuple[Reader, Reader], shelf: Shelf, ledger: Ledge
         ledger.enter(source, stamp, found)
         return found
 
-    identify(*data.splits.values(), by=known_by)
+    identify(*data.splits.values(), by=known_by, recall=ledger.recall)
 
 
 def readers_for(transform: Transform, channels: int, recipe: Recipe) -> tuple[Reader, Reader]:
