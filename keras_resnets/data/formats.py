@@ -1,7 +1,7 @@
 """From an image file to upright pixels. Pillow reads what it can keep whole, tifffile and imagecodecs the rest.
 
-Others decode a JPEG a fifth sooner than Pillow. But imagecodecs fills a cut-off file up in silence, and OpenCV prints
-libjpeg's warnings, without the file's name.
+Others decode a JPEG up to a fifth sooner than Pillow. But imagecodecs fills a cut-off file up in silence, and OpenCV
+prints libjpeg's warnings, without the file's name.
 """
 
 import threading
