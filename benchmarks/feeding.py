@@ -28,11 +28,11 @@ COUNTS = {"ImageNet": (2048, 64), "camera": (64, 4)}  # of images, and of those 
 
 def ours(paths: list[Path], batch_size: int, fits: bool) -> Epoch:
     import cv2  # noqa: F401
+    from keras_resnets.data.ledger import Ledger
+    from keras_resnets.data.shelf import Decoded, Shelf
 
     import keras_resnets as kr
     from keras_resnets._backend import hardware
-    from keras_resnets.data.ledger import Ledger
-    from keras_resnets.data.shelf import Decoded, Shelf
     from keras_resnets.training import feeding
     from keras_resnets.training.batches import Colours, Sharding, TrainingBatches
 

@@ -32,7 +32,7 @@ def depth(scratch: Path) -> tuple[str, str]:
 def streaming(scratch: Path) -> tuple[str, str]:
     """As if there were no room in memory for either folder."""
     net = {"depth": 8, "stem": "imagenet"}
-    code = "import sys, keras_resnets as kr, keras_resnets.data.shelf as shelf; shelf.MEMORY_SHARE = 0\n"
+    code = "import sys, keras_resnets as kr, keras_resnets.data.dataset as dataset; dataset.MEMORY_SHARE = 0\n"
     code += f"kr.train(sys.argv[1], {net}, epochs=1, batch_size=32, out=sys.argv[2])"
     small, large = (
         measured(sys.executable, "-c", code, photos(scratch / str(count), count, 256), scratch / f"run{count}")[1]

@@ -27,8 +27,8 @@ def ours(name: str, images: np.ndarray, labels: np.ndarray, batch_size: int, dty
     recipe = kr.recipes.PAPER_CIFAR.replace(learning_rate=0.01, cpu_replicas=kr.recipes.CPU_REPLICAS)
     # The same images many times over make an epoch that outlasts the benchmark.
     data = kr.load_data({"train": (images[1:], labels[1:]), "test": (images[:1], labels[:1])})
-    digests = data.splits["train"].digests  # once for each image, and not for each of its copies
-    data.splits["train"] = data.splits["train"].take(np.arange(steps * batch_size) % len(digests))
+    data = data.arranged(data.scanned())  # once for each image, and not for each of its copies
+    data.splits["train"] = data.splits["train"].take(np.arange(steps * batch_size) % (len(images) - 1))
     clock = Clock(batch_size)
     kr.train(data, name, recipe=recipe, batch_size=batch_size, precision=dtype, out=tempfile.mkdtemp())
 

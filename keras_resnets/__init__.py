@@ -9,9 +9,9 @@ if TYPE_CHECKING:
     from keras_resnets import analysis, recipes, search
     from keras_resnets.analysis import analyze
     from keras_resnets.data import load_data
-    from keras_resnets.data.transform import Transform
     from keras_resnets.errors import DivergedError, UsageError
     from keras_resnets.exporting import export
+    from keras_resnets.images.transform import Transform
     from keras_resnets.inference.embedding import embed
     from keras_resnets.inference.evaluation import evaluate
     from keras_resnets.inference.forward import predictor
@@ -57,7 +57,7 @@ __all__ = [
 _MODULES = {
     "analysis": ("analysis", "analyze"),
     "data": ("load_data",),
-    "data.transform": ("Transform",),
+    "images.transform": ("Transform",),
     "errors": ("DivergedError", "UsageError"),
     "exporting": ("export",),
     "inference.embedding": ("embed",),

@@ -90,6 +90,7 @@ def evaluate(
     as_json: Json = False,
     label: Label = None,
     task: Task = None,
+    group: Group = None,
     separator: Separator = None,
 ) -> None:
     """Score a model on labelled images that it was not trained on."""
@@ -242,7 +243,7 @@ def models(as_json: Json = False) -> None:
 
 def _library(model: str = "") -> Any:
     """The package, with Keras imported unless the model is an export, which does without."""
-    from keras_resnets.inference.classifier import is_exported
+    from keras_resnets.inference.opening import is_exported
 
     if not is_exported(model):
         startup.import_keras_quickly()

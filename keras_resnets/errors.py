@@ -46,15 +46,6 @@ def check_count(name: str, value: Any, low: int = 1, high: int | None = None) ->
         raise UsageError(f"{name} must be a whole number {bounds}, not {value!r}.")
 
 
-def check_format(what: object, found: Any, current: int) -> None:
-    """Refuse something stored in a format that this release does not know."""
-    if found not in range(1, current + 1):
-        raise UsageError(
-            f"{what} has format version {found}, and this release reads versions up to {current}. "
-            "Upgrade keras-resnets to open it."
-        )
-
-
 def some(items: Iterable[object], limit: int = 12) -> str:
     """The first few items for a message, and how many follow."""
     names = list(map(str, items))

@@ -9,9 +9,10 @@ from typing import Any, NamedTuple, get_args, get_origin, get_type_hints
 
 from keras_resnets._support.values import make_plain
 from keras_resnets.errors import UsageError, check_choice, check_count
-from keras_resnets.nets.architecture import Architecture, Shape
+from keras_resnets.nets.architecture import MAX_IMAGE_SIZE, Architecture, Shape
 
 MAX_EPOCHS = 100_000
+MAX_ZOOM = 16
 
 
 class Phase(NamedTuple):
@@ -110,7 +111,7 @@ class Recipe:
         check_count("steps", 1 if self.steps is None else self.steps)
         check_count("batch_size", self.batch_size)
         check_count("cpu_replicas", self.cpu_replicas, high=64)
-        for name in ("shift", "frozen_stages", "warmup_steps"):
+        for name in ("frozen_stages", "warmup_steps"):
             check_count(name, getattr(self, name), low=0)
         check_choice("optimizer", self.optimizer, ("momentum", "nesterov", "adamw", "muon"))
         check_choice("schedule", self.schedule, ("step", "linear"))
@@ -119,13 +120,16 @@ class Recipe:
             if not 0 <= getattr(self, name) < 1:
                 raise UsageError(f"{name} must be at least 0 and below 1, not {getattr(self, name)}.")
         rates = ("learning_rate", "weight_decay", "backbone_rate", "stage_decay", "head_only")
-        for name in (*rates, "colour_noise", "rotation", "mixup", "cutmix"):
+        for name in (*rates, "colour_noise", "rotation", "mixup", "cutmix", "balance"):
             if not 0 <= getattr(self, name) < math.inf:
                 raise UsageError(f"{name} must be at least 0, not {getattr(self, name)}.")
+        check_count("shift", self.shift, low=0, high=MAX_IMAGE_SIZE)
+        if not all(0 <= drop <= 1 for drop in self.drops):
+            raise UsageError(f"drops must be fractions of the run, from 0 to 1, not {self.drops}.")
         if not (self.sizes and all(0 < size <= 1 for size in self.sizes)):
             raise UsageError(f"sizes must be shares above 0 and up to 1, not {self.sizes}.")
-        if self.zoom and not (len(self.zoom) == 2 and 1 <= self.zoom[0] <= self.zoom[1]):
-            raise UsageError(f"zoom must be a range that starts at 1 or more, not {self.zoom}.")
+        if self.zoom and not (len(self.zoom) == 2 and 1 <= self.zoom[0] <= self.zoom[1] <= MAX_ZOOM):
+            raise UsageError(f"zoom must be a range that starts at 1 or more and ends by {MAX_ZOOM}, not {self.zoom}.")
 
     def replace(self, **changes: Any) -> "Recipe":
         """The same recipe with other values. New `epochs` take the place of `steps`."""
@@ -248,34 +252,34 @@ class Outline(NamedTuple):
 Needs = Architecture | Outline
 
 
-def _paper(net: Needs) -> Recipe:
-    if net.stem != "cifar":
+def _paper(arch: Needs) -> Recipe:
+    if arch.stem != "cifar":
         return PAPER_IMAGENET
     # The first paper warms up from 110 layers on. The second, which has all other variants, always does.
-    in_first_paper = net.placement == "original" and net.shortcut in ("identity", "none")
-    return PAPER_CIFAR.replace(warmup_steps=0 if in_first_paper and net.depth < 110 else 400)
+    in_first_paper = arch.placement == "original" and arch.shortcut in ("identity", "none")
+    return PAPER_CIFAR.replace(warmup_steps=0 if in_first_paper and arch.depth < 110 else 400)
 
 
-def _fast(net: Needs) -> Recipe:
-    height, width, channels = (side or 32 for side in net.input_shape)
+def _fast(arch: Needs) -> Recipe:
+    height, width, channels = (side or 32 for side in arch.input_shape)
     # Grey images are mostly digits, letters or scans, whose mirror image means something else.
     recipe = FAST.replace(flip=channels != 1, shift=min(height, width) // 16)
-    if net.stem != "cifar":
+    if arch.stem != "cifar":
         return recipe.replace(shift=0, zoom=(1.0, 1.5))
-    can_shrink = min(height, width) >= 28 and getattr(net, "takes_any_size", True)
+    can_shrink = min(height, width) >= 28 and getattr(arch, "takes_any_size", True)
     return recipe.replace(sizes=SMALL_FIRST if can_shrink else (1.0,), cpu_replicas=CPU_REPLICAS)
 
 
-def _finetune(net: Needs) -> Recipe:
+def _finetune(arch: Needs) -> Recipe:
     # A stem for other bands than grey or RGB is only a guess, so it must train.
-    channels = net.input_shape[2]
+    channels = arch.input_shape[2]
     return FINETUNE.replace(flip=channels != 1, frozen_stages=FINETUNE.frozen_stages * (channels in (1, 3)))
 
 
 RECIPES = {"fast": _fast, "paper": _paper, "finetune": _finetune}
 
 
-def get(name: str, net: Needs) -> Recipe:
+def get(name: str, arch: Needs) -> Recipe:
     """The form of the `"fast"`, `"paper"` or `"finetune"` recipe that suits a net."""
     check_choice("recipe", name, RECIPES)
-    return RECIPES[name](net)
+    return RECIPES[name](arch)

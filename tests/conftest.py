@@ -3,6 +3,7 @@ import os
 import shutil
 import sys
 import tarfile
+import tempfile
 from functools import cache
 from pathlib import Path
 
@@ -26,6 +27,9 @@ pillow_heif.register_heif_opener()  # for the tests that write such files
 def pytest_configure(config):
     import tensorflow as tf
 
+    home = tempfile.TemporaryDirectory()  # for the scans of the tests' files
+    config.add_cleanup(home.cleanup)
+    os.environ["KERAS_HOME"] = home.name
     os.environ.pop("TF_CPP_MIN_LOG_LEVEL", None)  # TensorFlow has set it, and subprocesses must start as a user's do
     if config.getoption("numprocesses"):  # the workers inherit this, and get in each other's way less
         os.environ.update(OMP_NUM_THREADS="1", TF_NUM_INTRAOP_THREADS="1")

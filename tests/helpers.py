@@ -8,6 +8,12 @@ import keras
 import numpy as np
 from PIL import Image
 
+import keras_resnets as kr
+from keras_resnets.data import holdout
+from keras_resnets.data.dataset import Cache, Dataset
+from keras_resnets.images.reading import Reader
+from keras_resnets.metadata import Seen
+
 COMMAND = str(Path(sys.executable).with_name("keras-resnets"))
 COLOURS = {"blue": (30, 40, 220), "green": (30, 200, 40), "red": (220, 40, 30)}
 
@@ -77,3 +83,25 @@ def photo_folder(root, counts=None, size=(20, 16), seed=0):
             pixels = random.normal(COLOURS.get(name, (128, 128, 128)), 25, (size[1], size[0], 3))
             Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(root / name / f"{number}.png")
     return root
+
+
+def scenes(count, size=48, seed=0):
+    """Pictures with shapes at every scale, as photos have, so that their signatures are stable."""
+    random = np.random.default_rng(seed)
+
+    def layer(side):
+        coarse = Image.fromarray(random.integers(256, size=(side, side, 3), dtype=np.uint8))
+        return np.asarray(coarse.resize((size, size), Image.Resampling.BICUBIC))
+
+    return np.stack([np.mean([layer(side) for side in (4, 8, 16)], axis=0) for _ in range(count)]).astype(np.uint8)
+
+
+def dataset_of(images):
+    """A run's dataset of some arrays, in their order."""
+    manifest = kr.load_data((images, np.zeros(len(images), int))).scanned()
+    return Dataset(manifest, Reader(kr.Transform(images[0].shape[:2]), images[0].shape[2]), Cache())
+
+
+def split_of(data, validation=0.0, seen=None):
+    """The manifest that a run would have."""
+    return holdout.for_training(data.scanned(), seen or Seen(), validation)

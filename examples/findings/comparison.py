@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 from verdicts import last_fall
 
 import keras_resnets as kr
-from keras_resnets.data.images import read
+from keras_resnets.images.reading import read
 
 Runs = list[dict[str, Any]]
 

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 import tensorflow as tf
 
-from keras_resnets._backend import hardware, one_dnn
+from keras_resnets._backend import hardware, private
 from keras_resnets._backend.tensors import Tensor
 
 _BLOCK = 32  # channels, which fill a CPU's vector registers
@@ -21,7 +21,7 @@ def grouped_conv(
     kernel that is a hundred times slower for groups of fewer than 8 channels.
     """
     convolve = partial(tf.nn.conv2d, strides=strides, padding=padding.upper(), dilations=dilation_rate)
-    suits_one_dnn = one_dnn.is_on() and (x.dtype == tf.float32 or kernel.shape[2] % 8 == 0)
+    suits_one_dnn = private.uses_one_dnn() and (x.dtype == tf.float32 or kernel.shape[2] % 8 == 0)
     if as_one_op or suits_one_dnn or hardware.has_accelerator():
         return convolve(x, kernel)
     return _in_blocks(convolve, x, kernel)

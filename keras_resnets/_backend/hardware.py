@@ -11,6 +11,7 @@ from pathlib import Path
 
 import keras
 
+from keras_resnets._backend import private
 from keras_resnets._support.progress import note
 from keras_resnets.errors import check_choice
 
@@ -69,12 +70,8 @@ def xla_works() -> bool:
     """On TensorFlow's GPUs. Apple's have no XLA, and it has no deterministic gradient of max pooling."""
     import tensorflow as tf
 
-    try:
-        from tensorflow.python.framework.config import is_op_determinism_enabled
-    except ImportError:  # it is private
-        return False
     details = map(tf.config.experimental.get_device_details, tf.config.get_visible_devices("GPU"))
-    return all("compute_capability" in known for known in details) and not is_op_determinism_enabled()
+    return all("compute_capability" in known for known in details) and not private.may_be_deterministic()
 
 
 def note_idle_gpu() -> None:

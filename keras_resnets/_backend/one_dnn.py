@@ -15,6 +15,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from keras_resnets._backend import private
 from keras_resnets._backend.tensors import Tensor
 
 _X86 = ("x86_64", "AMD64")
@@ -59,18 +60,8 @@ def for_inference(op: tf.Operation) -> Sequence[Tensor] | None:
     return None
 
 
-@cache
-def is_on() -> bool:
-    """Whether TensorFlow itself uses oneDNN in this process."""
-    try:
-        from tensorflow.python.util._pywrap_util_port import IsMklEnabled
-    except ImportError:
-        return False
-    return IsMklEnabled()
-
-
 def _is_used_on_cpu() -> bool:
-    return is_on() and platform.machine() in _X86 and not tf.config.get_visible_devices("GPU")
+    return private.uses_one_dnn() and platform.machine() in _X86 and not tf.config.get_visible_devices("GPU")
 
 
 def _gains(op: tf.Operation) -> bool:
@@ -81,20 +72,14 @@ def _gains(op: tf.Operation) -> bool:
 def _is_ours_to_use() -> bool:
     """Whether this CPU has the kernels and neither it nor the user has decided on them."""
     decided = "TF_ENABLE_ONEDNN_OPTS" in os.environ or tf.config.get_visible_devices("GPU")
-    if decided or platform.machine() not in _X86:
-        return False
-    try:
-        from tensorflow.python.framework import op_def_registry, ops
-
-        if is_on() or op_def_registry.get(_PREFIX + "Conv2D") is None:
-            return False
-        for name in _FORWARD:
-            tf.RegisterGradient(_PREFIX + name)(ops._gradient_registry.lookup(name))
-    except (ImportError, AttributeError):  # these are private. Without them, all is only slower.
-        return False
-    return True
+    return (
+        not decided
+        and platform.machine() in _X86
+        and not private.uses_one_dnn()
+        and private.register_twins(_PREFIX, _FORWARD)
+    )
 
 
-def _twin(op: tf.Operation, kind: str, inputs: Sequence[Tensor], **changes: Any) -> Sequence[Tensor]:
-    attributes = {**op.node_def.attr, "_kernel": Attribute(s=b"MklNameChangeOp"), **changes}
-    return op.graph._create_op_internal(_PREFIX + kind, list(inputs), attrs=attributes, name=f"{kind}_one_dnn").outputs
+def _twin(op: tf.Operation, kind: str, inputs: Sequence[Tensor], **others: Any) -> Sequence[Tensor]:
+    attributes = {**op.node_def.attr, "_kernel": Attribute(s=b"MklNameChangeOp"), **others}
+    return private.create_op(op.graph, _PREFIX + kind, inputs, attributes, f"{kind}_one_dnn").outputs

@@ -13,7 +13,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from keras_resnets._backend.allowance import CORES
+from keras_resnets._backend.resources import CORES
 from keras_resnets._support.files import as_path, json_object
 
 # Keras and TensorFlow import these if they are installed, for features of their own. That doubles the time.
@@ -58,7 +58,7 @@ def import_keras_quickly() -> None:
     _owns_process, verbose = True, os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "0"
     gc.disable()  # all that an import makes stays, so collecting is in vain, now and at the exit
     try:
-        with muted() if verbose else muted(2), hiding(*_UNUSED_BY_US if _backend() == "tensorflow" else ()):
+        with muted() if verbose else muted(2), hiding(*_UNUSED_BY_US if backend() == "tensorflow" else ()):
             importlib.import_module("keras")
     finally:
         gc.freeze()
@@ -74,8 +74,10 @@ def leave_cores_to(replicas: int) -> None:
         os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
 
 
-def _backend() -> str:
-    """As Keras will choose it."""
+def backend() -> str:
+    """As Keras has chosen it, or will."""
+    if keras := sys.modules.get("keras"):
+        return keras.backend.backend()
     settings = json_object(as_path(os.environ.get("KERAS_HOME", "~/.keras")) / "keras.json")
     return os.environ.get("KERAS_BACKEND") or settings.get("backend", "tensorflow")
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from keras_resnets._backend import private
 from keras_resnets._backend.tensors import Tensor
 
 Rule = Callable[[tf.Operation], Sequence[Tensor] | None]
@@ -24,13 +25,5 @@ def swapping(*rules: Rule) -> Iterator[None]:
                 return swapped
         return None
 
-    try:
-        from tensorflow.python.framework.op_callbacks import add_op_callback, remove_op_callback
-    except ImportError:  # these are private. Without them, all is only slower.
+    with private.op_callback(swap):
         yield
-        return
-    add_op_callback(swap)
-    try:
-        yield
-    finally:
-        remove_op_callback(swap)

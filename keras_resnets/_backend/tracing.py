@@ -1,7 +1,7 @@
 """Compiling and differentiating a function of tensors, on whichever backend Keras uses."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
@@ -57,19 +57,34 @@ class Snapshot:
     """The present values of some variables, which can tell in a moment whether any has been changed since."""
 
     def __init__(self, variables: Sequence[keras.Variable]) -> None:
-        self._values = [_buffer(variable) for variable in variables]
+        self._marks = [_mark(variable) for variable in variables]
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Snapshot) and [key for key, _ in self._values] == [key for key, _ in other._values]
+        if not isinstance(other, Snapshot) or [key for key, _ in self._marks] != [key for key, _ in other._marks]:
+            return False
+        pairs = zip(self._marks, other._marks, strict=True)
+        same = [keras.ops.all(a == b) for (key, a), (_, b) in pairs if isinstance(key, _OnDevice)]
+        return not same or bool(keras.ops.all(keras.ops.stack(same)))
 
 
-def _buffer(variable: keras.Variable) -> tuple[Any, Any]:
-    """A mark that changes with the variable for as long as the second value is held."""
+class _OnDevice(NamedTuple):
+    """A GPU's addresses cannot be seen, so its values are compared there."""
+
+    shape: tuple[int, ...]
+    dtype: str
+
+
+def _mark(variable: keras.Variable) -> tuple[Any, Any]:
+    """A key that changes with the variable for as long as the second value is held."""
     value = variable.value
     if keras.backend.backend() == "tensorflow":  # which copies a buffer that is in use before it writes to it
         tensor = value.value()
-        if "CPU" not in tensor.device:
-            return object(), None  # a GPU's addresses cannot be seen, so it counts as changed
+        if not _is_on_host(tensor):
+            return _OnDevice(tuple(variable.shape), variable.dtype), tensor
         view = np.asarray(tensor)
         return view.ctypes.data, view
     return (id(value), getattr(value, "_version", None)), value
+
+
+def _is_on_host(tensor: Tensor) -> bool:
+    return "CPU" in tensor.device

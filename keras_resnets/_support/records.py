@@ -1,7 +1,7 @@
 """The folders of runs and searches. Each has a record of its settings, and serves one process at a time."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,14 +9,16 @@ from filelock import FileLock, Timeout
 
 from keras_resnets._support.files import json_object
 from keras_resnets._support.values import plain
-from keras_resnets.errors import UsageError, check_format
+from keras_resnets.errors import UsageError
 
 MODEL, CHECKPOINT = "model.keras", "checkpoint.safetensors"
+_LOCK = ".lock"
+
+Migration = Callable[[Path, dict[str, Any]], dict[str, Any]]
 
 
 class Folder(NamedTuple):
     kind: str
-    version: int
     outputs: tuple[str, ...]
     keys: frozenset[str]  # that every record has
 
@@ -27,31 +29,38 @@ class Folder(NamedTuple):
     def holds_one(self, folder: Path) -> bool:
         return self.keys <= json_object(folder / self.record).keys()
 
-    def read(self, folder: Path) -> dict[str, Any]:
-        record = json_object(path := folder / self.record)
-        if "format" in record:
-            check_format(path, record["format"], self.version)
-        if not self.keys <= record.keys():
-            raise UsageError(f"{path} is damaged, or was not written by keras-resnets. {self._without_record(folder)}")
-        return record
+    def read(self, folder: Path, migrate: Migration) -> dict[str, Any]:
+        """The record in the present format, which is empty if there is none."""
+        if not (path := folder / self.record).exists():
+            return {}
+        record = json_object(path)
+        with suppress(KeyError, TypeError):
+            if self.keys <= (record := migrate(path, record)).keys():
+                return record
+        raise UsageError(f"{path} is damaged, or was not written by keras-resnets. {self._without_record(folder)}")
 
     @contextmanager
-    def claim(self, folder: Path) -> Iterator[dict[str, Any]]:
-        """Lock a folder, and give the record that it holds, which is empty in a new one."""
+    def claim(self, folder: Path, migrate: Migration) -> Iterator[dict[str, Any]]:
+        """Lock a folder, and give its record. If nothing is written, the folders that were made for it go again."""
+        made = [path for path in (folder, *folder.parents) if not path.exists()]
         folder.mkdir(parents=True, exist_ok=True)
         try:
-            lock = FileLock(folder / ".lock").acquire(timeout=0)
+            lock = FileLock(folder / _LOCK).acquire(timeout=0)
         except Timeout:
             raise UsageError(f"Another process is using {folder}. Wait for it, or choose another --out.") from None
-        with lock:
-            if (folder / self.record).exists():
-                yield self.read(folder)
-            elif taken := [name for name in self.outputs if (folder / name).exists()]:
-                raise UsageError(
-                    f"{folder} already holds {taken[0]} but no {self.record}. {self._without_record(folder)}"
-                )
-            else:
-                yield {}
+        try:
+            with lock:
+                record = self.read(folder, migrate)
+                if not record and (taken := [name for name in self.outputs if (folder / name).exists()]):
+                    advice = self._without_record(folder)
+                    raise UsageError(f"{folder} already holds {taken[0]} but no {self.record}. {advice}")
+                yield record
+        finally:
+            if not (folder / self.record).exists():
+                with suppress(OSError):
+                    (folder / _LOCK).unlink(missing_ok=True)
+                    for path in made:
+                        path.rmdir()
 
     def _without_record(self, folder: Path) -> str:
         model = f" Its {MODEL} can still be used." * (folder / MODEL).exists()
@@ -59,18 +68,21 @@ class Folder(NamedTuple):
         return f"Without that file no {self.kind} can go on there: {advice}.{model}"
 
 
-RUN = Folder("run", 2, (CHECKPOINT, "history.csv", "curves.png", MODEL), frozenset({"format", "settings", "status"}))
+RUN = Folder("run", (CHECKPOINT, "history.csv", "curves.png", MODEL), frozenset({"format", "settings", "status"}))
 SEARCH = Folder(
-    "search", 2, ("trials.csv", "ranking.csv", "ranking.png", MODEL, "trials"), frozenset({"format", "settings"})
+    "search", ("trials.csv", "ranking.csv", "ranking.png", MODEL, "trials"), frozenset({"format", "settings"})
 )
 
 
 def check_settings(folder: Path, stored: dict[str, Any], settings: dict[str, Any]) -> None:
-    if changes := _changes(plain(stored), plain(settings)):
-        raise UsageError(f"{folder} was made with other settings: {'; '.join(changes)}. Choose another --out.")
+    """Only the settings that the folder's release recorded are compared, unless they are of another kind of model."""
+    if "architecture" in stored.keys() ^ settings.keys():
+        raise UsageError(f"{folder} was made with another model. Choose another --out.")
+    if differences := _differences(plain(stored), plain({key: settings.get(key) for key in stored})):
+        raise UsageError(f"{folder} was made with other settings: {'; '.join(differences)}. Choose another --out.")
 
 
-def _changes(old: Any, new: Any, name: str = "") -> list[str]:
+def _differences(old: Any, new: Any, name: str = "") -> list[str]:
     if isinstance(old, dict) and isinstance(new, dict):
-        return [change for key in old | new for change in _changes(old.get(key), new.get(key), key)]
+        return [found for key in old | new for found in _differences(old.get(key), new.get(key), key)]
     return [] if old == new else [f"{name} was {old!r} and is now {new!r}"]

@@ -49,5 +49,5 @@ def checked_places(model: ResNet, places: Iterable[int]) -> list[int]:
 
 
 def _edited(model: ResNet, order: tuple[int, ...], deleted: tuple[int, ...]) -> ResNet:
-    net = replace(model.architecture, order=order, deleted=deleted)
-    return ResNet(net, model.card, prefix=model.prefix, chain=model.chain.edited(order, deleted))
+    arch = replace(model.architecture, order=order, deleted=deleted)
+    return ResNet(arch, model.card, prefix=model.prefix, chain=model.chain.edited(order, deleted))

@@ -11,7 +11,7 @@ import numpy as np
 from keras_resnets._support import files, pages
 from keras_resnets._support.progress import note
 from keras_resnets.analysis import lesions, paths, plots, signals
-from keras_resnets.analysis.samples import read_sample, unseen
+from keras_resnets.analysis.samples import read_sample, to_analyse
 from keras_resnets.analysis.summary import summary
 from keras_resnets.data import load_data
 from keras_resnets.errors import UsageError
@@ -65,27 +65,27 @@ def analyze(
     model = require_ours(load_trained(model, weights).model)
     data = load_data(data, card=model.card)
     name = model.architecture.name
-    nets = {name: model}
+    models = {name: model}
     if contrast is not None:
         other = require_ours(load_trained(contrast).model)
-        nets[f"{other.architecture.name} (contrast)"] = other
+        models[f"{other.architecture.name} (contrast)"] = other
     folder = files.as_path(out or Path("reports", f"{data.name}-{name}"))
     page_path, numbers_path = _PAGE.claim(folder / "report.html", force), _NUMBERS.claim(folder / "report.json", force)
-    splits = {label: unseen(net, data) for label, net in nets.items()}
+    splits = {label: to_analyse(each, data) for label, each in models.items()}
     folder.mkdir(parents=True, exist_ok=True)
-    count, path_samples = _afford(model, read_sample(model, splits[name], 64)[0], budget / len(nets))
+    count, path_samples = _afford(model, read_sample(model, splits[name], 64)[0], budget / len(models))
     numbers: dict[str, Any] = {"model": name, "data": data.name, "budget": budget, "seed": seed}
     numbers |= {"single_deletions": {}, "layer_responses": {}, "unit_gradients": {}}
-    for label, net in nets.items():
-        images, labels = read_sample(net, splits[label], count)
+    for label, each in models.items():
+        images, labels = read_sample(each, splits[label], count)
         note(f"Analysing {label} on {len(images):,} images.")
-        is_plain = net.architecture.shortcut == "none"
+        is_plain = each.architecture.shortcut == "none"
         delete_each = lesions.delete_each_layer if is_plain else lesions.delete_each_unit
-        numbers["single_deletions"][label] = delete_each(net, images, labels)
-        numbers["layer_responses"][label] = signals.layer_responses(net, images)
-        numbers["unit_gradients"][label] = signals.unit_gradients(net, images[:128], labels[:128])
-        if net is model and not is_plain:
-            numbers |= _unravel(net, images, labels, path_samples, seed)
+        numbers["single_deletions"][label] = delete_each(each, images, labels)
+        numbers["layer_responses"][label] = signals.layer_responses(each, images)
+        numbers["unit_gradients"][label] = signals.unit_gradients(each, images[:128], labels[:128])
+        if each is model and not is_plain:
+            numbers |= _unravel(each, images, labels, path_samples, seed)
     numbers |= {"images": len(images), "seconds": round(time.monotonic() - started)}
     numbers["summary"] = summary(numbers)
     files.write_json(numbers_path, numbers)

@@ -4,11 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from keras_resnets.data import Data, Split, holdout, load_data
-from keras_resnets.data.decoding import centre_reader, each
+from keras_resnets.data import Data, Split, load_data
 from keras_resnets.data.labelling import flat_labels
 from keras_resnets.errors import UsageError
+from keras_resnets.images.reading import Reader, each
 from keras_resnets.inference.labels import for_model
+from keras_resnets.inference.unseen import unseen
 from keras_resnets.nets.model import ResNet, require_ours
 from keras_resnets.tasks import CLASSIFICATION
 
@@ -18,17 +19,17 @@ def sample(model: ResNet, data: Any, count: int = 1000, split: str | None = None
 
     `split` is as for `evaluate`: by default, images that the model was not trained on.
     """
-    return read_sample(model, unseen(model, load_data(data, card=require_ours(model).card), split), count)
+    return read_sample(model, to_analyse(model, load_data(data, card=require_ours(model).card), split), count)
 
 
-def unseen(model: ResNet, data: Data, split: str | None = None) -> Split:
+def to_analyse(model: ResNet, data: Data, split: str | None = None) -> Split:
     if (card := require_ours(model).card).task != CLASSIFICATION.name or model.architecture.classes == 1:
         raise UsageError("The analyses count wrong classes, so they need one label an image and an output for each.")
-    return for_model(card, model.architecture.classes, data, holdout.for_scoring(data, card.memory, split))
+    return for_model(card, model.architecture.classes, data, unseen(data, card, split))
 
 
 def read_sample(model: ResNet, split: Split, count: int) -> tuple[np.ndarray, np.ndarray]:
-    chosen, read = split.sample(count), centre_reader(model.transform, model.architecture.input_shape[2])
+    chosen, read = split.sample(count), Reader(model.transform, model.architecture.input_shape[2])
     return np.stack(list(each(read, chosen.images, "Reading images"))), chosen.labels
 
 
@@ -43,9 +44,10 @@ def checked_images(model: ResNet, images: Any) -> np.ndarray:
 
 
 def checked_labels(model: ResNet, labels: Any, count: int) -> np.ndarray:
-    labels, net = flat_labels(np.asarray(labels), count), model.architecture
-    if not net.include_top:
+    labels = flat_labels(np.asarray(labels), count)
+    arch = model.architecture
+    if not arch.include_top:
         raise UsageError("This needs a model with include_top=True.")
-    if labels.dtype.kind != "i" or labels.max() >= model.card.classes_of(net.classes):
-        raise UsageError(f"Labels must be the numbers of the model's outputs, from 0 to {net.classes - 1}.")
+    if labels.dtype.kind != "i" or labels.max() >= model.card.classes_of(arch.classes):
+        raise UsageError(f"Labels must be the numbers of the model's outputs, from 0 to {arch.classes - 1}.")
     return labels.astype(np.int32)

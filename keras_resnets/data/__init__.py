@@ -1,6 +1,7 @@
-"""Labelled images from any source, as `Data`: splits that can be read in any order."""
+"""Labelled images from any source, the manifest that says which train and which are held out, and their pixels."""
 
+from keras_resnets.data.sets import Data
 from keras_resnets.data.sources import load_data
-from keras_resnets.data.splits import Data, Split
+from keras_resnets.data.splits import Split
 
 __all__ = ["Data", "Split", "load_data"]

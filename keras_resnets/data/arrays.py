@@ -11,11 +11,12 @@ from PIL import Image
 
 from keras_resnets._support.files import as_path
 from keras_resnets._support.progress import note
-from keras_resnets.data.images import Source
 from keras_resnets.data.labelling import Target, joined, labelled
-from keras_resnets.data.pixels import Deep, Pixels, has_channels_first
-from keras_resnets.data.splits import SPLIT_NAMES, Data, Split
+from keras_resnets.data.sets import Data
+from keras_resnets.data.splits import SPLIT_NAMES, Split
 from keras_resnets.errors import UsageError, some
+from keras_resnets.images.pixels import HighBitDepth, Pixels, has_channels_first
+from keras_resnets.images.reading import Source
 
 
 def digits() -> Data:
@@ -62,8 +63,9 @@ def as_images(array: Any) -> list[Source]:
             raise UsageError(
                 f"Images must be numbers of shape (count, height, width, channels), not {batch.dtype} {batch.shape}."
             )
-    deep = [batch for batch in batches if batch.dtype != np.uint8]
-    white = white_of(np.min([b.min() for b in deep]), np.max([b.max() for b in deep]), deep[0].dtype) if deep else 255
+    white = 255
+    if others := [batch for batch in batches if batch.dtype != np.uint8]:
+        white = white_of(np.min([b.min() for b in others]), np.max([b.max() for b in others]), others[0].dtype)
     return [as_pixels(image, white) for batch in batches for image in batch]
 
 
@@ -88,4 +90,4 @@ def as_pixels(image: np.ndarray, white: int) -> Pixels:
     image = np.atleast_3d(image)
     if has_channels_first(image.shape):
         raise UsageError(f"Images of shape {image.shape} have their channels first. Transpose them to come last.")
-    return image if image.dtype == np.uint8 else Deep(image, white)
+    return image if image.dtype == np.uint8 else HighBitDepth(image, white)

@@ -10,10 +10,11 @@ import numpy as np
 
 from keras_resnets._support import figures, records
 from keras_resnets._support.progress import note
-from keras_resnets.data.formats import suffixes
-from keras_resnets.data.images import measure
-from keras_resnets.data.splits import SPLIT_NAMES, Data, Split
+from keras_resnets.data.sets import Data
+from keras_resnets.data.splits import SPLIT_NAMES, Split
 from keras_resnets.errors import UsageError, some
+from keras_resnets.images.formats import suffixes
+from keras_resnets.images.reading import measure
 
 # What file managers leave behind, besides the names that begin with a dot.
 CLUTTER = frozenset({"thumbs.db", "ehthumbs.db", "desktop.ini", "__macosx", "@eadir", "$recycle.bin", "icon\r"})

@@ -1,111 +1,153 @@
-"""Which images train and which are scored. A score is only ever of images that the weights never trained on."""
+"""Which images train and which are held out, as pure functions of a manifest and of what the weights have seen."""
 
-from collections.abc import Callable
+from collections import defaultdict
 from dataclasses import replace
 
 import numpy as np
 
-from keras_resnets._support.progress import note
-from keras_resnets.data import version1
-from keras_resnets.data.decoding import attempts
-from keras_resnets.data.images import Source, digest
-from keras_resnets.data.memory import Memory
-from keras_resnets.data.splits import SPLIT_NAMES, Data, Split, identify
-from keras_resnets.errors import Failure, UsageError
+from keras_resnets.data.clusters import units_of, with_look_alikes
+from keras_resnets.data.manifest import LEAKS, SEEN, Manifest
+from keras_resnets.data.splits import memberships
+from keras_resnets.errors import UsageError
+from keras_resnets.metadata import Seen
 
 HELD_OUT_SHARE = 0.2  # of data without splits, under every recipe and in a search
 RANKING_SHARE = 0.1
 
 
-def for_training(data: Data, memory: Memory, validation: float) -> Data:
-    """The splits of a run. `validation` is the share to draw as a validation split, if there is none."""
-    identify(*data.splits.values())
-    is_whole = len(data.splits) == 1
-    data = _without_copies(data, [split.digests for name, split in data.splits.items() if name != "train"])
-    _note_shared_groups(data)
-    if is_whole or (validation and "val" not in data.splits):
-        share = max(HELD_OUT_SHARE, validation) if is_whole else validation
-        data = data.moving(data.split("train").draw(share, memory), "val" if validation else "test")
-    held_out = {name: _unlearned(split, memory, name) for name, split in data.splits.items() if name != "train"}
-    splits = {name: split.by_content() for name, split in (data.splits | held_out).items() if len(split)}
-    if len(splits) == 1:
-        cause = "the weights have learned all that could be" if memory else "each class has only one, or one group"
-        raise UsageError(f"No image of {data.name} can be held out for scoring, as {cause}. Add images.")
-    return replace(data, splits=splits)
+def for_training(manifest: Manifest, seen: Seen, validation: float, stays_whole: bool = False) -> Manifest:
+    """The splits of a run. `validation` is the share to draw as a validation split, if there is none.
+
+    A benchmark that `stays_whole` is taken as it was published, with the look-alikes between its splits.
+    """
+    given = manifest.counts
+    if stays_whole:
+        scans = manifest.scans.copy()
+        scans["signature"] = 0
+        manifest = replace(manifest, scans=scans)
+    manifest = without_seen(with_look_alikes(manifest, seen.threshold), seen)
+    if not stays_whole:
+        manifest = _without_leaks(manifest)
+    if len(given) == 1 or (validation and "val" not in given):
+        share = max(HELD_OUT_SHARE, validation) if len(given) == 1 else validation
+        manifest = hold_out(manifest, "val" if validation else "test", share, seen)
+    if not manifest.is_held_out.any():
+        cause = "the weights have learned these images or their groups" if seen else _TOO_FEW
+        raise UsageError(f"No image can be held out for scoring, as {cause}. Add images.")
+    return manifest
 
 
-def for_search(data: Data) -> Data:
+_TOO_FEW = "each class has only one image, one set of look-alikes or one group"
+
+
+def for_search(manifest: Manifest) -> Manifest:
     """A validation split to rank on. Data without splits keeps half of its usual held-out images for a last score."""
-    if len(data.splits) == 1:
-        data = for_training(data, Memory(), 0.0)
-        places = data.split("test").places
-        return data.moving((places < RANKING_SHARE) | (places == places.min()), "val", source="test")
-    if "test" in data.splits:  # it is never scored, so a file that cannot be read is no obstacle
-        found = attempts(digest, data.split("test").images, "Checking images")
-        data = _without_copies(data, [np.array([d for d in found if not isinstance(d, Failure)], np.uint64)])
-    return for_training(data.only("train", "val"), Memory(), RANKING_SHARE)
+    is_whole = len(manifest.counts) == 1
+    manifest = for_training(manifest, Seen(), RANKING_SHARE)
+    return manifest.moving(draw(manifest, "val", 0.5, Seen()), "test") if is_whole else manifest
 
 
-def for_scoring(data: Data, memory: Memory, name: str | None = None, by: Callable[[Source], int] = digest) -> Split:
-    """The images to score some weights on. Only the split that is asked for as `"train"` is scored whole."""
-    name = name and SPLIT_NAMES.get(name, name)
-    if name == "train":
-        return data.split(name)
-    if name not in data.splits and (name or list(data.splits) == ["train"]):
-        memory = version1.recall(memory, data)
-    if name and name not in data.splits and name in memory.digests and "train" in data.splits:
-        identify(pool := data.split("train"), by=by)
-        if not len(split := pool.take(memory.holds(pool.digests, name))):
-            raise UsageError(
-                f"{data.name} has no {name} split, and none of the images that the model's run drew as one."
-            )
-    else:
-        split = data.split(name)
-    if memory:
-        identify(split, by=by)
-    if not len(unlearned := _unlearned(split, memory, name or data.name)):
+def hold_out(manifest: Manifest, name: str, share: float, seen: Seen) -> Manifest:
+    """With about this share of each class's training images in a new split."""
+    held = draw(manifest, "train", share, seen)
+    return _without_leaks(manifest.moving(held, name), held)
+
+
+def without_seen(manifest: Manifest, seen: Seen) -> Manifest:
+    """Without the held-out images that some weights have learned."""
+    chosen = manifest.is_held_out & bool(seen)
+    chosen[chosen] = manifest.take(chosen).is_seen(seen)
+    return manifest.moving(chosen, SEEN)
+
+
+def _without_leaks(manifest: Manifest, held: np.ndarray | None = None) -> Manifest:
+    """Without the training images that are copies or look-alikes of held-out ones, or of their groups."""
+    held_out = manifest.take(manifest.is_held_out if held is None else held)
+    if not len(held_out):
+        return manifest
+    as_learned = np.full(len(held_out), "train")
+    trains = manifest.splits == "train"
+    leaks = trains.copy()
+    leaks[trains] = manifest.take(trains).is_seen(replace(held_out, given=as_learned, splits=as_learned).seen())
+    if (leaks == trains).all():
         raise UsageError(
-            f"The model was trained on all {len(split):,} of these images, so they cannot show how good it is. "
-            "Give it others, or ask for the training images with --split train."
+            "Every training image is a copy or a look-alike of a held-out one, or of its group, so none is left to "
+            "learn. Give each image, and each group, to one split."
         )
-    if name is None and "ranked" in memory.digests:
-        if not (ranked := memory.holds(unlearned.digests, "ranked")).all():
-            return unlearned.take(~ranked)
-        note("A search chose this model by these images, so their score flatters it.")
-    return unlearned
+    return manifest.moving(leaks, LEAKS)
 
 
-def scorable(data: Data, memory: Memory) -> dict[str, Split]:
-    """The held-out splits of a run, without any image that it learns. Only those of format 1 have such images."""
-    after = memory.after(**data.parts())
-    splits = {name: _unlearned(split, after, name) for name, split in data.splits.items() if name != "train"}
-    if not (splits := {name: split for name, split in splits.items() if len(split)}):
-        raise UsageError(
-            f"The weights learn all the held-out images of {data.name}. Start a new run, with another --out."
-        )
-    return splits
+def draw(manifest: Manifest, source: str, share: float, seen: Seen) -> np.ndarray:
+    """Which images of a split to hold out: about this share of each class, and none that the weights have learned.
+
+    Each unit has a place that follows from its content, and each class gives up its first ones. So an image moves only
+    if it is near its class's boundary as others come or go. What the weights' last run held out is held out again.
+    """
+    held = manifest.splits == source
+    pool = manifest.take(held)
+    _, units = np.unique(units_of(pool), return_inverse=True)
+    learned = set(units[pool.is_seen(seen)].tolist())
+    earlier = set(units[seen.holds(pool.digests, "val", "test")].tolist()) - learned
+    tally = _Tally(units, pool.labels)
+    for unit in sorted(earlier):
+        if tally.can_spare(unit):
+            tally.hold(unit)
+    free = [unit for unit in range(units.max() + 1) if unit not in learned and unit not in earlier]
+    tally.aim_at(share, free)
+    tally.cover_each_class(free)
+    for unit in free:
+        if tally.gain(unit) > 0 and tally.can_spare(unit):
+            tally.hold(unit)
+    held[held] = np.isin(units, list(tally.held))
+    return held
 
 
-def _unlearned(split: Split, memory: Memory, name: str) -> Split:
-    if not memory or not (learned := memory.holds(split.digests, "train")).any():
-        return split
-    note(f"The weights were trained on {learned.sum():,} of the {len(split):,} images of {name}. Those are not scored.")
-    return split.take(~learned)
+class _Tally:
+    """Counts each class's images on both sides, as whole units are held out."""
 
+    def __init__(self, units: np.ndarray, labels: np.ndarray) -> None:
+        images, classes = memberships(labels)
+        self._images = np.bincount(classes).tolist()
+        pairs, counts = np.unique(units[images] * len(self._images) + classes, return_counts=True)
+        self._contents: list[list[tuple[int, int]]] = [[] for _ in range(units.max() + 1)]  # a class and its images
+        for pair, count in zip(pairs.tolist(), counts.tolist(), strict=True):
+            self._contents[pair // len(self._images)].append((pair % len(self._images), count))
+        self._left = list(self._images)
+        self._wanted = [0.0] * len(self._images)  # to hold out, less those that are
+        self.held: set[int] = set()
 
-def _note_shared_groups(data: Data) -> None:
-    learned = data.split("train").groups
-    for name, split in data.splits.items():
-        has_groups = name != "train" and learned is not None and split.groups is not None
-        if has_groups and (shared := np.isin(split.groups, learned).sum()):  # type: ignore[arg-type]
-            note(f"{shared:,} images of {name} are of groups that are trained on, so its score may flatter.")
+    def aim_at(self, share: float, units: list[int]) -> None:
+        """At this share of the images in these units, besides those that are held out already."""
+        self._wanted = [0.0] * len(self._images)
+        for unit in units:
+            for label, count in self._contents[unit]:
+                self._wanted[label] += share * count
 
+    def hold(self, unit: int) -> None:
+        self.held.add(unit)
+        for label, count in self._contents[unit]:
+            self._left[label] -= count
+            self._wanted[label] -= count
 
-def _without_copies(data: Data, held_out: list[np.ndarray]) -> Data:
-    train = data.split("train")
-    if not held_out or not (copies := np.isin(train.digests, np.concatenate(held_out))).any():
-        return data
-    if copies.all():
-        raise UsageError(f"Every training image of {data.name} is in a held-out split too, so none is left to learn.")
-    note(f"{copies.sum():,} training images are copies of held-out ones, and are left out of training.")
-    return replace(data, splits=data.splits | {"train": train.take(~copies)})
+    def can_spare(self, unit: int) -> bool:
+        """Whether each of its classes would keep an image to train on."""
+        return unit not in self.held and all(count < self._left[label] for label, count in self._contents[unit])
+
+    def gain(self, unit: int) -> float:
+        """By how much holding it out lowers the squared gaps to the wanted counts, each over its class's size."""
+        contents = self._contents[unit]
+        return sum(count * (2 * self._wanted[label] - count) / self._images[label] for label, count in contents)
+
+    def cover_each_class(self, units: list[int]) -> None:
+        """From the class with the fewest units on, hold out its first that fits, or else the least harmful."""
+        by_class = defaultdict(list)
+        for unit in units:
+            for label, _ in self._contents[unit]:
+                by_class[label].append(unit)
+        for label, own in sorted(by_class.items(), key=lambda item: (len(item[1]), item[1])):
+            if self._left[label] < self._images[label]:
+                continue
+            fitting = next((unit for unit in own if self.gain(unit) > 0 and self.can_spare(unit)), None)
+            chosen = max(filter(self.can_spare, own), key=self.gain, default=None) if fitting is None else fitting
+            if chosen is not None:
+                self.hold(chosen)

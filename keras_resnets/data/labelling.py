@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from keras_resnets.data.images import Source
-from keras_resnets.data.splits import Data, Split
+from keras_resnets.data.sets import Data, column_key
+from keras_resnets.data.splits import Split
 from keras_resnets.errors import UsageError, some
+from keras_resnets.images.reading import Source
 from keras_resnets.tasks import CLASSIFICATION, MULTILABEL, task_named
-
-MAX_CLASSES = 1_000_000
+from keras_resnets.tasks.task import MAX_CLASSES
 
 
 class Target(NamedTuple):
@@ -31,7 +31,8 @@ class Labelled(NamedTuple):
     labels: np.ndarray
     names: Sequence[str] | None = None
     groups: np.ndarray | None = None
-    columns: Sequence[str] = ()
+    columns: Sequence[str] = ()  # of the labels
+    other_columns: Mapping[str, np.ndarray] = {}
 
 
 def labelled(images: Sequence[Source], labels: Any, target: Target, names: Any = None) -> Labelled:
@@ -104,11 +105,12 @@ def joined(name: str, parts: Mapping[str, Labelled], target: Target) -> Data:
     else:
         classes = own[next(iter(own))]
     numbers = {name: number for number, name in enumerate(classes)}
-    splits = {split: Split(part.images, part.labels, groups=part.groups) for split, part in parts.items()}
+    splits = {split: Split(part.images, part.labels, part.groups, part.other_columns) for split, part in parts.items()}
     for split, names in own.items():
         if names != classes:
             splits[split] = splits[split].relabelled(np.array([numbers[name] for name in names], int), len(classes))
-    return Data(name, splits, classes, named, False, task_named(target.task), tuple(first.columns), target.separator)
+    columns = tuple(first.columns), target.separator, column_key(target.group or "")
+    return Data(name, splits, classes, named, False, task_named(target.task), *columns)
 
 
 def _names(part: Labelled) -> tuple[str, ...]:

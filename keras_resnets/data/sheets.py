@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from keras_resnets.data.formats import suffixes
 from keras_resnets.errors import UsageError
+from keras_resnets.images.formats import suffixes
 from keras_resnets.tasks.cells import Cells
 
 SAMPLE = 200  # rows, to find the delimiter, the header and the column of files

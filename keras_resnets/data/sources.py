@@ -11,13 +11,14 @@ import numpy as np
 
 from keras_resnets._support.files import as_path
 from keras_resnets.data import arrays
-from keras_resnets.data.card import Card
 from keras_resnets.data.folders import read_folder
 from keras_resnets.data.labelling import Labelled, Target, joined, labelled
-from keras_resnets.data.splits import SPLIT_NAMES, Data
+from keras_resnets.data.sets import Data
+from keras_resnets.data.splits import SPLIT_NAMES
 from keras_resnets.data.streams import read_dataset
 from keras_resnets.data.tfds import read_tfds
 from keras_resnets.errors import UsageError, check_choice
+from keras_resnets.metadata import Card
 from keras_resnets.tasks import CLASSIFICATION, MULTILABEL, task_named
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
@@ -44,9 +45,9 @@ def load_data(
         label: A table's column to learn, or several. The default is the only one, or the one called `label`.
         task: `"classification"` for one label each, which is the default, `"multilabel"` or `"regression"`.
         group: A table's column, or else a value for each training image. Images that share one stay on one side
-            of a split that we draw.
+            of a split, and a model that has learned one is not scored on the others.
         separator: What stands between the names in a cell, for `"multilabel"`. The default is spaces.
-        card: A model's `card`, whose task, label and separator stand for those that are not given.
+        card: A model's `card`, whose task, label, separator and group stand for those that are not given.
     """
     columns = (label,) if isinstance(label, str) else tuple(label or ())
     own_task = source.task.name if isinstance(source, Data) else card.task if card else None
@@ -58,7 +59,9 @@ def load_data(
     data = source if isinstance(source, Data) else _read(source, target)
     if (columns or target.group) and (data is source or not data.label):
         raise UsageError(f"label and group name the columns of a table, which {data.name} is not.")
-    return _for_task(data if group is None or target.group else data.grouped(group), target)
+    if group is not None and not target.group:
+        data = data.grouped(group)
+    return _for_task(data.grouped_as(card) if card else data, target)
 
 
 def _read(source: Any, target: Target) -> Data:

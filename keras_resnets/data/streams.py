@@ -10,9 +10,9 @@ import numpy as np
 
 from keras_resnets._support.progress import track
 from keras_resnets.data.arrays import as_pixels, white_of
-from keras_resnets.data.images import Record
-from keras_resnets.data.pixels import Pixels, eight_bits, keeps_own_scale
 from keras_resnets.errors import UsageError
+from keras_resnets.images.pixels import Pixels, eight_bits, keeps_own_scale
+from keras_resnets.images.reading import Record
 
 
 class Spool:

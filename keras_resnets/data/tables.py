@@ -10,6 +10,7 @@ import pandas as pd
 
 from keras_resnets.data import sheets
 from keras_resnets.data.labelling import Labelled, Target
+from keras_resnets.data.sets import column_key
 from keras_resnets.data.splits import SPLIT_NAMES
 from keras_resnets.errors import UsageError, some
 from keras_resnets.tasks import MULTILABEL, task_named
@@ -49,22 +50,23 @@ def read_table(table: Path | pd.DataFrame, target: Target) -> dict[str | None, L
     labels, names = task_named(target.task).read(cells.of(columns))
     paths = _paths(cells, files)
     _check_repeats(cells, files, paths, labels)
-    groups = None if group is None else pd.util.hash_array(cells.names(group).str.casefold().to_numpy(object))
-    splits = cells.frame[split].str.lower().map(SPLIT_NAMES).to_numpy() if split else np.full(len(paths), None)
-    return {
-        name: Labelled(
-            Files(folder, paths[rows].tolist()), labels[rows], names, None if groups is None else groups[rows], columns
-        )
-        for name in pd.unique(splits)
-        for rows in [splits == name]
+    groups = None if group is None else cells.text(group).to_numpy(object)
+    others = {
+        column_key(name): cells.frame[name].to_numpy(object) for name in cells.columns if name not in (files, *columns)
     }
+    splits = cells.frame[split].str.lower().map(SPLIT_NAMES).to_numpy() if split else np.full(len(paths), None)
+
+    def part(rows: np.ndarray) -> Labelled:
+        images = Files(folder, paths[rows].tolist())
+        own = {name: values[rows] for name, values in others.items()}
+        return Labelled(images, labels[rows], names, None if groups is None else groups[rows], columns, own)
+
+    return {name: part(splits == name) for name in pd.unique(splits)}
 
 
 def _find(cells: Cells, name: str) -> str | None:
-    def key(text: str) -> list[str]:
-        return text.casefold().replace("_", " ").split()
-
-    return name if name in cells.columns else next((c for c in cells.columns if key(c) == key(name)), None)
+    same = (column for column in cells.columns if column_key(column) == column_key(name))
+    return name if name in cells.columns else next(same, None)
 
 
 def _column(cells: Cells, name: str | None) -> str | None:

@@ -5,27 +5,36 @@ import os
 import sys
 from array import array
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from keras_resnets._backend import private, startup
 from keras_resnets._support import caches
 from keras_resnets._support.progress import track
-from keras_resnets.data.images import Record
 from keras_resnets.data.labelling import Target, joined, labelled
-from keras_resnets.data.ledger import hash_of, stamp_of
-from keras_resnets.data.splits import SPLIT_NAMES, Data
+from keras_resnets.data.scanning import hash_of, stamp_of
+from keras_resnets.data.sets import Data
+from keras_resnets.data.splits import SPLIT_NAMES
 from keras_resnets.errors import UsageError, some
+from keras_resnets.images.reading import Record
 
 
 def read_tfds(name: str) -> Data:
-    builder = _prepared(name)
+    _import_tfds(name)
+    with private.impatient_tfds():
+        builder = _prepared(name)
     image_key, label_key = _keys(builder.info)
+    if (kind := builder.info.file_format.value) not in ("array_record", "tfrecord"):
+        raise UsageError(f"{builder.name} is stored as {kind}. Prepare it as tfrecord.")
     pairs = {}
     for split in sorted(builder.info.splits.keys() & SPLIT_NAMES.keys()):  # workers must score them in one order
+        if not _is_labelled(builder, split, label_key):
+            continue
         records = _Records(builder, split, image_key, label_key)
-        if len(numbers := np.flatnonzero(records.labels >= 0)):  # a test split with secret labels has -1 throughout
+        if len(numbers := np.flatnonzero(records.labels >= 0)):
             pairs[SPLIT_NAMES[split]] = [Record(records, n) for n in numbers.tolist()], records.labels[numbers]
     if not pairs:
         raise UsageError(f"{name} has no labelled train, validation or test split, only {some(builder.info.splits)}.")
@@ -33,17 +42,21 @@ def read_tfds(name: str) -> Data:
     return replace(joined(builder.name, parts, Target()), is_public=True)
 
 
-def _prepared(name: str) -> Any:
-    unknown = f"{name} does not exist as a folder or file, and is neither `digits` nor a TensorFlow Datasets name."
+def _import_tfds(name: str) -> None:
     try:
-        import tensorflow  # noqa: F401
-        import tensorflow_datasets as tfds
-        from tensorflow_datasets.core.download import downloader
+        import tensorflow as tf
+        import tensorflow_datasets  # noqa: F401
     except ImportError as error:
         raise UsageError(f"{name!r} is not a path, and data sets by name need TensorFlow and TFDS: {error}") from error
-    # Offline, TFDS would spend minutes on its bucket, and minutes more on retrying the download.
-    tfds.core.utils.gcs_utils._is_gcs_disabled = True
-    downloader.MAX_RETRIES = 4
+    if startup.backend() != "tensorflow":  # it would take the GPUs' memory at its first op
+        with contextlib.suppress(RuntimeError):  # the caller has used it already
+            tf.config.set_visible_devices([], "GPU")
+
+
+def _prepared(name: str) -> Any:
+    import tensorflow_datasets as tfds
+
+    unknown = f"{name} does not exist as a folder or file, and is neither `digits` nor a TensorFlow Datasets name."
     try:
         builder = tfds.builder(name, data_dir=os.environ.get("TFDS_DATA_DIR"))  # TFDS reads it only on import
     except (tfds.core.DatasetNotFoundError, ValueError, TypeError) as error:
@@ -61,6 +74,18 @@ def _prepared(name: str) -> Any:
             f"names, or set TFDS_DATA_DIR to a folder with a prepared copy. It said: {error}"
         ) from error
     return builder
+
+
+def _is_labelled(builder: Any, split: str, label_key: str) -> bool:
+    """A test split with secret labels has -1 throughout, so its first few examples tell."""
+    import tensorflow_datasets as tfds
+
+    decoders = tfds.decode.PartialDecoding({label_key})
+    if builder.info.file_format.value == "array_record":
+        examples = builder.as_data_source(split, decoders=decoders)
+    else:
+        examples = builder.as_dataset(split, decoders=decoders)
+    return any(example[label_key] >= 0 for example in islice(examples, 32))
 
 
 def _keys(info: Any) -> tuple[str, str]:
@@ -81,8 +106,7 @@ class _Records:
     """
 
     def __init__(self, builder: Any, split: str, image_key: str, label_key: str) -> None:
-        if (kind := builder.info.file_format.value) not in ("array_record", "tfrecord"):
-            raise UsageError(f"{builder.name} is stored as {kind}. Prepare it as tfrecord.")
+        kind = builder.info.file_format.value
         self._image_key = image_key
         self._paths = [Path(path) for path in builder.info.splits[split].filepaths]
         self._ends = np.cumsum(builder.info.splits[split].shard_lengths)

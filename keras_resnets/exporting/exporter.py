@@ -1,6 +1,5 @@
 """`export`: fold, write, load again, compare, and only then put the result in its place."""
 
-import hashlib
 import warnings
 from dataclasses import dataclass
 from functools import partial
@@ -12,14 +11,16 @@ import numpy as np
 from keras import ops
 
 from keras_resnets._backend.startup import muted
-from keras_resnets._support import files, records
+from keras_resnets._support import files, records, sidecars
+from keras_resnets._support.extras import require_extra
 from keras_resnets.data import Split
-from keras_resnets.data.decoding import centre_reader, each
 from keras_resnets.data.folders import image_files
 from keras_resnets.data.sources import is_table, load_data
 from keras_resnets.errors import UsageError, check_choice
 from keras_resnets.exporting.formats import FORMATS, Format, Order, Runner
-from keras_resnets.inference import runtimes
+from keras_resnets.images.reading import Reader, each
+from keras_resnets.metadata import Card
+from keras_resnets.migration.models import stored_card
 from keras_resnets.nets.folding import as_model, dequantised, fold
 from keras_resnets.nets.layers import Conv2D
 from keras_resnets.nets.model import ResNet, deep_recursion
@@ -34,7 +35,7 @@ _RESIZE_RULES = {
     "squash": "resize it to size / crop_fraction, rounded down, and crop the centre",
     "pad": "resize it in proportion to just fit size / crop_fraction, and crop the centre or pad it with fill",
 }
-_DEEP_RULE = "Stretch a deep image's pixel_range over 0 to 255 first."
+_BIT_DEPTH_RULE = "Stretch a 16-bit or float image's pixel_range over 0 to 255 first."
 
 
 @dataclass(frozen=True)
@@ -85,11 +86,11 @@ def export(
     card_path = _claim(out, force, [files.as_path(path) for path in (model, weights) if isinstance(path, str | Path)])
     net = load_trained(model, weights)
     calibration, images = (None, _patterns(net)) if int8 is None else _calibration_and_check(net, int8)
-    card, (served, is_exact) = _card(net), _served(net, kind)
+    served, is_exact = _served(net, kind)
     tolerance = FLOAT_TOLERANCE if int8 is None and is_exact else INT8_TOLERANCE
     with files.replacing(out, out.suffix.lower()) as draft:
         with net.in_float32(), deep_recursion(), muted(1, 2), warnings.catch_warnings(action="ignore"):
-            kind.write(Order(served, draft, card, calibration))
+            kind.write(Order(served, draft, _described(net, net.card.shipped()), calibration))
             with keras.device("cpu:0"):  # a GPU's TF32 would fail the check
                 difference, agreement = _compare(net, kind.load(draft), images)
         if not difference <= tolerance:
@@ -98,31 +99,22 @@ def export(
                 f"In {kind.runtime} the export's outputs differ from the original's by {difference:.2g} of their "
                 f"size, so it was not written.{advice}"
             )
-    files.write_json(card_path, card | {"sha256": _checksum(out)})
+    files.write_json(card_path, _described(net, net.card) | {"sha256": sidecars.checksum(out)})
     return Export(out, card_path, kind.runtime, len(images), difference, agreement)
 
 
 def _claim(out: Path, force: bool, inputs: list[Path]) -> Path:
     """Gives the card's path. An earlier export is known by the checksum in its card."""
-    card = runtimes.card_path(out)
+    card = sidecars.path_beside(out)
 
     def may_go(path: Path) -> bool:
         is_place_for_a_folder = path.is_dir() and path.name and not _suffix(path)
         if is_place_for_a_folder and (not any(path.iterdir()) or (force and (path / "saved_model.pb").exists())):
             return True
-        return "sha256" in (stated := files.json_object(card)) and stated["sha256"] == _checksum(path)
+        return "sha256" in sidecars.read_beside(path)
 
     files.Output("export", may_go).claim(out, force, [*inputs, *(path / records.MODEL for path in inputs)])
     return files.Output("export's card", lambda path: "resize_rule" in files.json_object(path)).claim(card, force)
-
-
-def _checksum(path: Path) -> str:
-    """Of a file, or of all that a folder holds."""
-    content = hashlib.sha256()
-    for file in filter(Path.is_file, sorted(path.rglob("*")) if path.is_dir() else [path]):
-        with file.open("rb") as stream:
-            hashlib.file_digest(stream, lambda: content)
-    return content.hexdigest()
 
 
 def _suffix(out: Path) -> str:
@@ -142,7 +134,7 @@ def _format(out: Path, name: str | None, int8: bool) -> Format:
         raise UsageError("int8 needs an .onnx or a .tflite file.")
     if kind.needs_tensorflow and keras.backend.backend() != "tensorflow":
         raise UsageError(f"Exporting for {kind.runtime} needs KERAS_BACKEND=tensorflow.")
-    runtimes.require_extra(f"Exporting for {kind.runtime}", kind.extra, kind.modules)
+    require_extra(f"Exporting for {kind.runtime}", kind.extra, kind.modules)
     return kind
 
 
@@ -156,14 +148,15 @@ def _served(net: Net, kind: Format) -> tuple[keras.Model, bool]:
     else:
         function = folded = net.folded(stock=kind.needs_stock_layers)
     served = as_model(partial(function, training=False), net.input_shape, net.name)
-    (copy := net_of(served)).card = net.card
+    copy = net_of(served)
+    copy.card = net.card.shipped()
     for layer in copy.layers:
         if isinstance(layer, Conv2D) and layer not in net.layers:
             layer.as_one_op = True
     return served, function is folded
 
 
-def _card(net: Net) -> dict[str, Any]:
+def _described(net: Net, card: Card) -> dict[str, Any]:
     is_bare = isinstance(net.model, ResNet) and not net.model.normalization
     scale = "normalised by the caller" if is_bare else "from 0 to 255"
     return {
@@ -174,8 +167,8 @@ def _card(net: Net) -> dict[str, Any]:
         else "values"
         if net.card.task == "regression"
         else "logits",
-        "resize_rule": f"Unless the image has this size, {_RESIZE_RULES[net.card.transform.mode]}. {_DEEP_RULE}",
-        **net.card.to_json(with_memory=True),
+        "resize_rule": f"Unless the image has this size, {_RESIZE_RULES[net.card.transform.mode]}. {_BIT_DEPTH_RULE}",
+        **stored_card(card),
     }
 
 
@@ -200,7 +193,7 @@ def _calibration_and_check(net: Net, data: Any) -> tuple[np.ndarray, np.ndarray]
     if len(split) < 2:
         raise UsageError(f"Calibration needs at least two images, and {data} has {len(split)}.")
     sources = split.sample(CALIBRATION_IMAGES + CHECK_IMAGES).images
-    read = centre_reader(net.card.transform, net.input_shape[2])
+    read = Reader(net.card.transform, net.input_shape[2])
     images, checked = np.stack(list(each(read, sources, "Reading images"))), max(1, len(sources) // 5)
     return images[checked:], images[:checked].astype(np.float32)
 

@@ -1,15 +1,12 @@
 """What `evaluate` and `predict` need of a model. Our nets, a user's Keras model and an exported file each give it."""
 
-import os
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from keras_resnets._support.files import PathLike, as_path
-from keras_resnets.data.card import Card
 from keras_resnets.errors import UsageError
-from keras_resnets.inference import runtimes
+from keras_resnets.metadata import Card
 from keras_resnets.tasks import Task, task_named
 
 
@@ -43,21 +40,3 @@ class Classifier(NamedTuple):
 def batch_size_for(card: Card) -> int:
     """About as many pixels as 16 ImageNet crops."""
     return int(np.clip(16 * 224**2 // np.prod(card.transform.size), 1, 100))
-
-
-def is_exported(model: Any) -> bool:
-    return isinstance(model, str | os.PathLike) and as_path(model).suffix.lower() in runtimes.RUNTIMES
-
-
-def open_classifier(model: Any, weights: PathLike | None, precision: str, images: int | None = None) -> Classifier:
-    """`images` is how many there will be. An exported file runs without TensorFlow or Keras being imported."""
-    if is_exported(model):
-        if weights is not None:
-            raise UsageError(f"{model} is an export, which brings its own weights.")
-        return Classifier(as_path(model).name, *runtimes.open_export(as_path(model), precision))
-    from keras_resnets.inference.forward import classifier_of
-    from keras_resnets.zoo.loading import load_trained
-
-    net = load_trained(model, weights)
-    is_brief = net.model is not model and images is not None and images <= 2 * batch_size_for(net.card)
-    return classifier_of(net, precision, compiles=not (is_brief and precision == "float32"))

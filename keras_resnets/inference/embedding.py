@@ -9,8 +9,9 @@ import numpy as np
 
 from keras_resnets._support import files
 from keras_resnets.errors import UsageError
-from keras_resnets.inference.classifier import batch_size_for, is_exported
+from keras_resnets.inference.classifier import batch_size_for
 from keras_resnets.inference.forward import embedder
+from keras_resnets.inference.opening import is_exported
 from keras_resnets.inference.reading import Readable, as_sources
 from keras_resnets.zoo.loading import load_trained
 

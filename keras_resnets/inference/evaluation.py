@@ -7,18 +7,22 @@ from typing import Any
 
 import numpy as np
 
+from keras_resnets._backend.threads import batched
 from keras_resnets._support import figures, files
 from keras_resnets._support.files import PathLike, as_path
-from keras_resnets.data import Data, Split, holdout
-from keras_resnets.data.decoding import batched, centre_reader, each, whole_reader
-from keras_resnets.data.images import DIGEST_SIZE, Source, digest, load, name_of
-from keras_resnets.data.shelf import Shelf
+from keras_resnets.data import Data, Split
+from keras_resnets.data.dataset import Cache
 from keras_resnets.data.sources import Columns, load_data
-from keras_resnets.data.transform import Transform
+from keras_resnets.data.splits import SPLIT_NAMES
 from keras_resnets.errors import UsageError, check_choice
-from keras_resnets.inference.classifier import Classifier, open_classifier
+from keras_resnets.images.pixels import Pixels
+from keras_resnets.images.reading import Reader, Source, each, name_of
+from keras_resnets.images.transform import Transform
+from keras_resnets.inference.classifier import Classifier
 from keras_resnets.inference.labels import for_model, output_names
+from keras_resnets.inference.opening import open_classifier
 from keras_resnets.inference.report import PAGE, write_report
+from keras_resnets.inference.unseen import unseen
 from keras_resnets.tasks.task import Evaluation
 
 TABLE = files.table(
@@ -54,6 +58,7 @@ def evaluate(
     split: str | None = None,
     label: Columns | None = None,
     task: str | None = None,
+    group: Any = None,
     separator: str | None = None,
     views: str = "center",
     precision: str = "float32",
@@ -70,7 +75,7 @@ def evaluate(
         weights: Weights for a model given by name.
         split: By default the test split, or else the validation split, or else all the images. It can be one that
             the model's own run drew. Only `"train"` is scored whole, learned or not.
-        label: As for `load_data`, as are `task` and `separator`. A model remembers those of its own run.
+        label: As for `load_data`, as are `task`, `group` and `separator`. A model remembers those of its own run.
         views: `"center"` is the model's own transform, and `"test_size"` the larger one of published weights.
             `"ten_crop"` and `"multi_scale"` are the paper's.
         precision: `"float32"`, or as for `train`.
@@ -83,20 +88,28 @@ def evaluate(
     if confusion:
         check_choice("picture format", as_path(confusion).suffix.lower(), figures.SUFFIXES)
     classifier = open_classifier(model, weights, precision)
-    given, data = data, load_data(data, label=label, task=task, separator=separator, card=classifier.card)
+    given = data
+    data = load_data(given, label=label, task=task, group=group, separator=separator, card=classifier.card)
     classifier = _for_task(classifier, data)
     picture, table, page = (
         kind.claim(path, force, _inputs(given, data)) if path else None
         for kind, path in ((figures.CONFUSION, confusion), (TABLE, csv), (PAGE, report))
     )
-    unseen, decoded = _unseen(classifier, data, split, views)
+    chosen, decoded = _to_score(classifier, data, split, views)
     result = score(classifier, for_model(classifier.card, classifier.outputs, data, decoded), views)
     if picture:
         figures.save(result.plot(), picture, figures.CONFUSION)
     if table:
-        files.write_table(table, [{"file": name_of(unseen.images, i)} | row for i, row in enumerate(result.rows())])
+        files.write_table(table, [{"file": name_of(chosen.images, i)} | row for i, row in enumerate(result.rows())])
     if page:
-        write_report(page, result, classifier, unseen.images, data=data.name, is_training_split=split == "train")
+        write_report(
+            page,
+            result,
+            classifier,
+            chosen.images,
+            data=data.name,
+            is_training_split=SPLIT_NAMES.get(split or "") == "train",
+        )
     return result
 
 
@@ -106,20 +119,20 @@ def _for_task(classifier: Classifier, data: Data) -> Classifier:
     return classifier._replace(card=replace(classifier.card, task=data.task.name))
 
 
-def _unseen(classifier: Classifier, data: Data, name: str | None, views: str) -> tuple[Split, Split]:
+def _to_score(classifier: Classifier, data: Data, name: str | None, views: str) -> tuple[Split, Split]:
     """The images to score, and the same with their pixels in place of those that were decoded to tell which."""
-    reader = centre_reader(classifier.card.transform, classifier.channels)
-    memory, shelf = classifier.card.memory, Shelf()
-    learned = set(memory.digests["train"].tolist() if memory else ())
+    reader, cache = Reader(classifier.card.transform, classifier.channels), Cache()
+    learned = set(classifier.card.seen.digests.get("train", np.empty(0)).tolist())
 
-    def known_by(source: Source) -> int:
-        if (found := digest(pixels := load(source, at_least=DIGEST_SIZE))) not in learned and views == "center":
-            shelf.offer(source, pixels, reader)
-        return found
+    def keep(split: str, digest: int, pixels: Pixels) -> None:
+        if digest not in learned and views == "center":
+            cache.offer(reader, digest, pixels)
 
-    unseen = holdout.for_scoring(data, memory, name, known_by)
-    images = [source if (held := shelf.get(reader.use, source)) is None else held for source in unseen.images]
-    return unseen, replace(unseen, images=images)
+    split = unseen(data, classifier.card, name, keep)
+    if split.scans is None:
+        return split, split
+    images = list(map(cache.of(reader).get, split.scans["digest"].tolist(), split.images))
+    return split, replace(split, images=images)
 
 
 def _inputs(given: Any, data: Data) -> Iterator[Any]:
@@ -143,10 +156,10 @@ def _answers(classifier: Classifier, sources: Sequence[Source], views: str) -> I
     if views in ("test_size", "multi_scale") and not classifier.takes_any_size:
         raise UsageError(f"The {views} views need other sizes than the one that this model takes.")
     if views not in VIEWS:
-        images = each(centre_reader(transform, classifier.channels), sources, "Predicting")
+        images = each(Reader(transform, classifier.channels), sources, "Predicting")
         yield from (classifier(batch) for batch in batched(images, classifier.batch_size))
         return
     cut, zoom = VIEWS[views]
-    for image in each(whole_reader(transform, classifier.channels, zoom), sources, "Predicting"):
+    for image in each(Reader(transform, classifier.channels, zoom), sources, "Predicting"):
         seen = [classifier([*view, *view[:, :, ::-1]]) for view in cut(image, transform)]
         yield np.concatenate(seen).mean(axis=0, keepdims=True)

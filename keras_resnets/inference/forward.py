@@ -9,9 +9,10 @@ import numpy as np
 from keras import ops
 
 from keras_resnets._backend import hardware
+from keras_resnets._backend.private import parts_of
 from keras_resnets._backend.tensors import Tensor
 from keras_resnets._backend.tracing import Snapshot, compiled
-from keras_resnets.inference.classifier import Classifier, batch_size_for
+from keras_resnets.inference.classifier import batch_size_for
 from keras_resnets.nets.folding import fold
 from keras_resnets.nets.layers import overriding
 from keras_resnets.nets.model import ResNet
@@ -41,25 +42,6 @@ class _Compiled:
     attributes: list[Any]  # held, so that no other object can get one of their ids
 
 
-def classifier_of(net: Net, precision: str, compiles: bool = True) -> Classifier:
-    """Folding and compiling take seconds, which a few images on a model that is then dropped do not repay."""
-
-    def as_it_is(images: np.ndarray) -> np.ndarray:
-        with net.in_float32():
-            return ops.convert_to_numpy((net.chain or net.model)(ops.array(images, "float32"), training=False))
-
-    def explainer() -> Any:
-        from keras_resnets.inference import cam
-
-        return cam.explainer(net.model)
-
-    sizes, any_size = (net.input_shape[2], net.classes), bool(net.chain) or net.input_shape[:2] == (None, None)
-    forward = _kept(net, precision) if compiles else as_it_is
-    return Classifier(
-        net.name, net.card, *sizes, forward, net.gives_probabilities, any_size, explainer if net.chain else None
-    )
-
-
 def embedder(net: Net, precision: str) -> Forward:
     """From pixels to what the last layer with weights is given, if it is dense, and otherwise to the output."""
     hardware.keep_freed_memory()
@@ -82,7 +64,7 @@ def embedder(net: Net, precision: str) -> Forward:
     return _on_arrays(frozen(features, [copy.model]))
 
 
-def _kept(net: Net, precision: str) -> Forward:
+def compiled_forward(net: Net, precision: str) -> Forward:
     """A model keeps its compiled function, until one of its weights or of its layers' attributes changes."""
     parts = (layer for layer in net.layers if layer is not net.model)
     attributes = [value for layer in parts for key, value in vars(layer).items() if key[0] != "_"]
@@ -122,7 +104,7 @@ def frozen(function: Callable[[Tensor], Tensor], layers: Iterable[keras.Layer]) 
     TensorFlow copies a graph's constants many times as it optimises it, so the large kernels stay outside of it.
     """
     layers = list(layers)
-    outside = {id(part.kernel) for layer in layers for part in layer._flatten_layers() if _is_fused(part)}
+    outside = {id(part.kernel) for part in _with_parts(layers) if _is_fused(part)}
     weights = (weight for layer in layers for weight in layer.weights)
     constants = [(w, ops.convert_to_tensor(w.numpy()) if id(w) in outside else w.numpy()) for w in weights]
 
@@ -136,6 +118,12 @@ def frozen(function: Callable[[Tensor], Tensor], layers: Iterable[keras.Layer]) 
     from keras_resnets._backend.swapping import swapping
 
     return compiled(swapping(one_dnn.for_inference)(call))
+
+
+def _with_parts(layers: Iterable[keras.Layer]) -> Iterator[keras.Layer]:
+    for layer in layers:
+        yield layer
+        yield from _with_parts(parts_of(layer))
 
 
 def _is_fused(layer: keras.Layer) -> bool:

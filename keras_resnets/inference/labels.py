@@ -8,9 +8,9 @@ from typing import Protocol
 
 import numpy as np
 
-from keras_resnets.data.card import Card
-from keras_resnets.data.splits import Data, Split
+from keras_resnets.data import Data, Split
 from keras_resnets.errors import UsageError, some
+from keras_resnets.metadata import Card
 from keras_resnets.tasks import Task
 from keras_resnets.weights.imagenet import imagenet_classes
 

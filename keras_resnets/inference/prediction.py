@@ -8,10 +8,10 @@ import numpy as np
 from PIL import Image, PngImagePlugin
 
 from keras_resnets._support import figures, files
-from keras_resnets.data.images import Source
 from keras_resnets.errors import UsageError, check_count
-from keras_resnets.inference.classifier import open_classifier
+from keras_resnets.images.reading import Source
 from keras_resnets.inference.labels import output_names
+from keras_resnets.inference.opening import open_classifier
 from keras_resnets.inference.pictures import picture
 from keras_resnets.inference.reading import Readable, as_sources
 

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from keras_resnets._backend.threads import batched
 from keras_resnets._support import files
 from keras_resnets._support.progress import note
 from keras_resnets.data.arrays import as_images
-from keras_resnets.data.decoding import attempts, batched, centre_reader
 from keras_resnets.data.folders import image_files
-from keras_resnets.data.images import Source, name_of
-from keras_resnets.data.transform import Transform
 from keras_resnets.errors import Failure, UnreadableError, UsageError, some
+from keras_resnets.images.reading import Reader, Source, attempts, name_of
+from keras_resnets.images.transform import Transform
 
 
 def as_sources(images: Any) -> Sequence[Source]:
@@ -44,7 +44,7 @@ def as_sources(images: Any) -> Sequence[Source]:
 
 class Readable:
     def __init__(self, sources: Sequence[Source], transform: Transform, channels: int) -> None:
-        self.sources, self._read = sources, centre_reader(transform, channels)
+        self.sources, self._read = sources, Reader(transform, channels)
         self.failures: dict[int, Failure] = {}
 
     def name(self, number: int) -> str:

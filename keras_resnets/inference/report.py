@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from keras_resnets._support import files, pages
-from keras_resnets.data.decoding import centre_reader
-from keras_resnets.data.images import Source, name_of
+from keras_resnets.images.reading import Reader, Source, name_of
 from keras_resnets.inference.classifier import Classifier
 from keras_resnets.inference.pictures import picture
 from keras_resnets.tasks.task import Evaluation
@@ -30,7 +29,7 @@ def write_report(path: Path, result: Evaluation, model: Classifier, sources: Seq
 def _mistakes(result: Evaluation, model: Classifier, sources: Sequence[Source]) -> list[dict[str, Any]]:
     if not (mistakes := result.mistakes(MISTAKES)):
         return []
-    read = centre_reader(model.card.transform, model.channels)
+    read = Reader(model.card.transform, model.channels)
     images = np.stack([read(sources[mistake.image]) for mistake in mistakes])
     heats: Any = (
         model.explainer()(images, np.array([mistake.output for mistake in mistakes])) if model.explainer else []

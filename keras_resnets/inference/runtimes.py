@@ -3,18 +3,18 @@
 import importlib.util
 import json
 from collections.abc import Callable
-from dataclasses import fields
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from keras_resnets._backend.startup import CORES, hiding
-from keras_resnets._support.files import json_object
-from keras_resnets.data.card import Card
+from keras_resnets._support import sidecars
+from keras_resnets._support.extras import require_extra
 from keras_resnets.errors import UsageError, check_choice
-
-_CARD_KEYS = ("input", "outputs", "resize_rule", *(field.name for field in fields(Card)))
+from keras_resnets.metadata import Card
+from keras_resnets.migration.models import card_from
 
 
 class Opened(NamedTuple):
@@ -41,18 +41,23 @@ def _open_in_openvino(path: Path) -> Opened:
 
     core = openvino.Core()
     model = core.read_model(path)
-    stated = {
-        key: model.get_rt_info(["framework", key]).astype(str)
-        for key in _CARD_KEYS
-        if model.has_rt_info(["framework", key])
-    }
+    stated = (
+        {key: value.astype(str) for key, value in model.get_rt_info(["framework"]).value.items()}
+        if model.has_rt_info(["framework"])
+        else {}
+    )
     compiled = core.compile_model(model, "CPU")
     channels = model.input().partial_shape[3].get_length()
     return Opened(lambda batch: compiled(np.asarray(batch, "float32"))[0], channels, _card(stated))
 
 
 def _card(metadata: dict[str, str]) -> dict[str, Any]:
-    return {key: json.loads(text) for key, text in metadata.items() if key in _CARD_KEYS}
+    """Converters add entries of their own, which need not be JSON."""
+    card = {}
+    for key, text in metadata.items():
+        with suppress(ValueError):
+            card[key] = json.loads(text)
+    return card
 
 
 def _open_litert(path: Path) -> Opened:
@@ -76,17 +81,6 @@ RUNTIMES = {
 FASTER = {".onnx": Runtime(_open_in_openvino, "openvino", "openvino")}  # for the precision "auto", if it is installed
 
 
-def require_extra(purpose: str, extra: str | None, modules: tuple[str, ...]) -> None:
-    if not all(map(importlib.util.find_spec, modules)):
-        raise UsageError(
-            f'{purpose} needs the {extra} extra. In a checkout of keras-resnets, run: pip install ".[{extra}]"'
-        )
-
-
-def card_path(export: Path) -> Path:
-    return export.parent / f"{export.name}.json"
-
-
 def open_export(path: Path, precision: str) -> tuple[Card, int, int, Callable[[np.ndarray], np.ndarray], bool]:
     """The fields of a `Classifier`, after its name."""
     check_choice("precision for an export", precision, ("float32", "auto"))
@@ -100,9 +94,11 @@ def open_export(path: Path, precision: str) -> tuple[Card, int, int, Callable[[n
         opened = runtime.open(path)
     except Exception as error:  # each runtime raises its own
         raise UsageError(f"{path} is damaged, or is not an export of keras-resnets: {error}") from error
-    if "resize_rule" not in (stated := opened.card or json_object(card_path(path))):
-        raise UsageError(f"{path} needs its card, {card_path(path).name}, which export wrote beside it.")
-    card = Card.from_json(stated)
+    if "resize_rule" not in (stated := sidecars.read_beside(path) or opened.card):
+        beside = sidecars.path_beside(path)
+        others = " The one that is there now belongs to another file." * beside.exists()
+        raise UsageError(f"{path} needs its card, {beside.name}, which export wrote beside it.{others}")
+    card = card_from(stated)
     outputs = opened.run(np.zeros((1, *card.transform.size, opened.channels), "float32"))
     if outputs.ndim != 2 or "normalised" in stated["input"]:
         raise UsageError("This needs a model with include_top=True and include_preprocessing=True.")

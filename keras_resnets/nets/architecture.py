@@ -6,15 +6,15 @@ from numbers import Real
 from typing import Any
 
 from keras_resnets._support.values import make_plain, plain
-from keras_resnets.data.labelling import MAX_CLASSES
-from keras_resnets.data.pixels import has_channels_first
 from keras_resnets.errors import UsageError, check_choice, check_count
+from keras_resnets.images.pixels import has_channels_first
 from keras_resnets.nets import branches, names
 from keras_resnets.nets.branches import PLACEMENTS, UNITS
 from keras_resnets.nets.names import FAMILIES, MAX_DEPTH
 from keras_resnets.nets.parts import ACTIVATIONS, ANTI_ALIASING, ATTENTION, NORMS, Setting, Variant
 from keras_resnets.nets.shortcuts import DOWNSAMPLES, SHORTCUTS
 from keras_resnets.nets.stems import STEMS
+from keras_resnets.tasks.task import MAX_CLASSES
 
 MAX_IMAGE_SIZE = MAX_WIDTH = 16_384
 MAX_STAGES = 8

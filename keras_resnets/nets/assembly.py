@@ -16,48 +16,48 @@ from keras_resnets.nets.stems import STEMS, stem
 POOLS = {"avg": keras.layers.GlobalAveragePooling2D, "max": keras.layers.GlobalMaxPooling2D}
 
 
-def build_chain(net: Architecture, prefix: str = "") -> Chain:
+def build_chain(arch: Architecture, prefix: str = "") -> Chain:
     """Layers draw their seeds as they are made, so a stored search depends on this order."""
-    sites, pooling = _sites(net, prefix), "avg" if net.include_top else net.pooling
-    sampling = (sum(net.stages), net.stochastic_depth, net.active_units, net.branch_factors)
-    samples = net.drops_branches or net.branch_factors
-    head = (f"{prefix}classifier", net.classes, net.classifier_activation)
+    sites, pooling = _sites(arch, prefix), "avg" if arch.include_top else arch.pooling
+    sampling = (sum(arch.stages), arch.stochastic_depth, arch.active_units, arch.branch_factors)
+    samples = arch.drops_branches or arch.branch_factors
+    head = (f"{prefix}classifier", arch.classes, arch.classifier_activation)
     return Chain(
-        stem=stem(net, prefix),
-        units=tuple(_unit(net, site) for site in sites),
+        stem=stem(arch, prefix),
+        units=tuple(_unit(arch, site) for site in sites),
         tail=parts.activations(
-            net, PLACEMENTS[net.placement].before_first_conv, f"{prefix}final", sites[-1].channels_out
+            arch, PLACEMENTS[arch.placement].before_first_conv, f"{prefix}final", sites[-1].channels_out
         ),
         pool=(POOLS[pooling](name=f"{prefix}pool"),) if pooling else (),
-        classifier=layers.classifier(*head) if net.include_top else None,
+        classifier=layers.classifier(*head) if arch.include_top else None,
         sampler=layers.UnitSampler(*sampling, name=f"{prefix}unit_sampler") if samples else None,
-    ).edited(net.order, net.deleted)
+    ).edited(arch.order, arch.deleted)
 
 
-def _sites(net: Architecture, prefix: str) -> list[Site]:
+def _sites(arch: Architecture, prefix: str) -> list[Site]:
     """Each stage but the first opens with a stride of 2, which turns into dilation past `output_stride`."""
-    channels, reduction, dilation = net.stem_width, STEMS[net.stem].stride, 1
+    channels, reduction, dilation = arch.stem_width, STEMS[arch.stem].stride, 1
     sites: list[Site] = []
-    for stage, (width, count) in enumerate(zip(net.widths, net.stages, strict=True), 1):
+    for stage, (width, count) in enumerate(zip(arch.widths, arch.stages, strict=True), 1):
         for index in range(count):
             opens = stage > 1 and index == 0
-            stride = 2 if opens and reduction < net.output_stride else 1
+            stride = 2 if opens and reduction < arch.output_stride else 1
             widened = dilation * 2 if opens and stride == 1 else dilation
-            name, out = f"{prefix}stage{stage}_unit{index + 1}", branches.filters(net, width)[-1]
+            name, out = f"{prefix}stage{stage}_unit{index + 1}", branches.filters(arch, width)[-1]
             sites.append(Site(name, len(sites), stage, width, channels, out, stride, dilation, widened, opens))
             channels, reduction, dilation = out, reduction * stride, widened
     return sites
 
 
-def _unit(net: Architecture, site: Site) -> Unit:
+def _unit(arch: Architecture, site: Site) -> Unit:
     shared: Steps = ()
-    if FAMILIES[net.family].pools and site.opens_stage:
+    if FAMILIES[arch.family].pools and site.opens_stage:
         shared = (keras.layers.MaxPooling2D(2, site.stride, "same", name=f"{site.name}_pool"),)
         site = replace(site, stride=1)
-    before, branch, after = branches.branch(net, site)
+    before, branch, after = branches.branch(arch, site)
     # Both paths see the pre-activation where the shortcut is no identity, and straight after a CIFAR stem
     # (Identity Mappings, appendix). After a stem that strides, an identity stays clean, as timm's weights need.
-    if not site.keeps_shape or net.shortcut == "conv" or (site.number == 0 and STEMS[net.stem].stride == 1):
+    if not site.keeps_shape or arch.shortcut == "conv" or (site.number == 0 and STEMS[arch.stem].stride == 1):
         shared, before = shared + before, ()
     unit = Unit(
         name=site.name,
@@ -69,6 +69,6 @@ def _unit(net: Architecture, site: Site) -> Unit:
         shortcut=None,
         add=keras.layers.Add(name=f"{site.name}_add"),
         after=after,
-        attention=ATTENTION[net.attention].build(net, site) if net.attention else (),
+        attention=ATTENTION[arch.attention].build(arch, site) if arch.attention else (),
     )
-    return SHORTCUTS[net.shortcut].build(unit, net, site)
+    return SHORTCUTS[arch.shortcut].build(unit, arch, site)

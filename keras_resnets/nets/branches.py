@@ -43,38 +43,38 @@ UNITS = {
 }
 
 
-def filters(net: "Architecture", width: int) -> list[int]:
+def filters(arch: "Architecture", width: int) -> list[int]:
     """The channels that each conv of a branch gives, in a stage of this width."""
-    *inner, last = UNITS[net.unit]
-    return [*(int(width * conv.width * net.inner_ratio) for conv in inner), int(width * last.width)]
+    *inner, last = UNITS[arch.unit]
+    return [*(int(width * conv.width * arch.inner_ratio) for conv in inner), int(width * last.width)]
 
 
-def branch(net: "Architecture", site: Site) -> tuple[Steps, Steps, Steps]:
+def branch(arch: "Architecture", site: Site) -> tuple[Steps, Steps, Steps]:
     """The layers before the first conv, from there to the sum, and after the sum."""
-    placement, convs = PLACEMENTS[net.placement], UNITS[net.unit]
+    placement, convs = PLACEMENTS[arch.placement], UNITS[arch.unit]
     counts: Counter[str] = Counter()
 
     def activations(kinds: tuple[str, ...], channels: int, zero: bool = False) -> Steps:
         counts.update(kinds)
         options = {"gamma_initializer": "zeros"} if zero else {}
-        return tuple(parts.activation(net, k, f"{site.name}_{k}{counts[k]}", channels, **options) for k in kinds)
+        return tuple(parts.activation(arch, k, f"{site.name}_{k}{counts[k]}", channels, **options) for k in kinds)
 
-    strided = [conv.kernel for conv in convs].index(3) if net.stride_on == "3x3" else 0
-    smoothing = ANTI_ALIASING[net.anti_alias] if net.anti_alias and site.opens_stage else None
+    strided = [conv.kernel for conv in convs].index(3) if arch.stride_on == "3x3" else 0
+    smoothing = ANTI_ALIASING[arch.anti_alias] if arch.anti_alias and site.opens_stage else None
     before = activations(placement.before_first_conv, site.channels_in)
     steps: Steps = ()
-    for i, (conv, channels) in enumerate(zip(convs, filters(net, site.width), strict=True)):
+    for i, (conv, channels) in enumerate(zip(convs, filters(arch, site.width), strict=True)):
         last = i == len(convs) - 1
         # A branch starts at zero through its last weights: BN's scale if it ends with one, or else the conv.
-        zero = last and net.zero_init_residual
+        zero = last and arch.zero_init_residual
         steps += parts.conv(
-            net,
+            arch,
             f"{site.name}_conv{i + 1}",
             channels,
             conv.kernel,
             stride=site.stride if i == strided and not smoothing else 1,
             dilation=site.dilation_in if i <= strided else site.dilation_out,
-            groups=net.groups if conv.grouped else 1,
+            groups=arch.groups if conv.grouped else 1,
             **({"kernel_initializer": "zeros"} if zero and not placement.after_last_conv else {}),
         )
         steps += activations(placement.after_last_conv if last else ("bn", "relu"), channels, zero)

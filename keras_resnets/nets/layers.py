@@ -9,7 +9,8 @@ import numpy as np
 from keras import ops
 
 from keras_resnets._backend.tensors import Tensor
-from keras_resnets.data.card import Card
+from keras_resnets.metadata import Card
+from keras_resnets.migration.models import load_card, save_card
 
 # Torchvision's ImageNet statistics, on a scale of 0 to 1.
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
@@ -55,10 +56,7 @@ class BatchNormalization(keras.layers.BatchNormalization):
 
 @register
 class Conv2D(keras.layers.Conv2D):
-    """Keras' conv, kept off TensorFlow's slow kernels.
-
-    A net's first conv also keeps its card, which so goes along into any model that is made from these layers.
-    """
+    """Keras' conv, kept off TensorFlow's slow kernels. A net's first one also keeps its card."""
 
     card: Card | None = None
     as_one_op = False  # for a converter, whose runtime has grouped convs of its own
@@ -78,11 +76,11 @@ class Conv2D(keras.layers.Conv2D):
     def save_own_variables(self, store: Any) -> None:
         super().save_own_variables(store)
         if self.card:
-            self.card.write(store)
+            save_card(self.card, store)
 
     def load_own_variables(self, store: Any) -> None:
         super().load_own_variables({key: store[key] for key in store.keys() if key != "card"})  # noqa: SIM118
-        self.card = Card.read(store) or self.card
+        self.card = load_card(store) or self.card
 
 
 @register

@@ -10,22 +10,21 @@ from typing import Any
 import keras
 import numpy as np
 
+from keras_resnets._backend import private
 from keras_resnets._backend.tensors import Tensor
 from keras_resnets._support import files
-from keras_resnets.data.card import Card
-from keras_resnets.data.memory import Memory
-from keras_resnets.data.transform import Transform
-from keras_resnets.errors import UsageError, check_format
-from keras_resnets.nets import changes as layer_changes
+from keras_resnets.errors import UsageError
+from keras_resnets.images.transform import Transform
+from keras_resnets.metadata import Card, Seen
+from keras_resnets.migration.models import FORMAT, card_from, check_format, stored_card
+from keras_resnets.nets import customizations as layer_customizations
 from keras_resnets.nets.architecture import CHOICES, Architecture, expand, settings_of
 from keras_resnets.nets.assembly import build_chain
 from keras_resnets.nets.chain import Chain
-from keras_resnets.nets.changes import Changes
+from keras_resnets.nets.customizations import Customizations
 from keras_resnets.nets.layers import NORM_LAYERS, Conv2D, Normalize, has_trained, register
 from keras_resnets.nets.names import MAX_DEPTH
 from keras_resnets.nets.stems import STEMS
-
-MODEL_FORMAT = 2
 
 # The fields that can change what a net computes without changing the shape of any weight.
 _UNSEEN_FIELDS = (
@@ -52,11 +51,11 @@ class ResNet(keras.Model):
         prefix: str = "",
         chain: Chain | None = None,
         images: Tensor = None,
-        changes: Changes | None = None,
+        customizations: Customizations | None = None,
     ) -> None:
         if keras.config.image_data_format() != "channels_last":
             raise UsageError('These models need image_data_format "channels_last" in the Keras configuration.')
-        chain = chain or layer_changes.in_layers(build_chain(architecture, prefix), changes or {}, prefix)
+        chain = chain or layer_customizations.in_layers(build_chain(architecture, prefix), customizations or {}, prefix)
         if images is None:
             images = keras.Input(architecture.input_shape, name=f"{prefix}images")
         stages = chain.stages(images)
@@ -65,14 +64,16 @@ class ResNet(keras.Model):
             super().__init__(inputs=images, outputs=chain.head(stages[-1]), name=name)
         self.architecture, self.chain, self.prefix = architecture, chain, prefix
         self.stage_outputs = stages
-        layer_changes.in_variables(chain, changes or {}, prefix)
+        layer_customizations.in_variables(chain, customizations or {}, prefix)
         stem = STEMS[architecture.stem]
         self.adopt(card or Card(Transform((stem.image_size, stem.image_size), stem.crop_fraction)))
 
     @property
     def card(self) -> Card:
-        """The memory is the layers', as other models may share and train them."""
-        return replace(self._card, memory=(self._first_conv().card or self._card).memory)
+        """The first conv keeps it, so that it goes along into any model that is made from these layers."""
+        card, arch = self._first_conv().card, self.architecture
+        assert card
+        return card.fitting(arch.input_shape, arch.classes if arch.include_top else None)
 
     def _first_conv(self) -> Conv2D:
         return next(step for step in self.chain.stem if isinstance(step, Conv2D))
@@ -106,7 +107,7 @@ class ResNet(keras.Model):
     def is_trained(self) -> bool:
         """Whether any training has gone into its weights."""
         norms = (layer for layer in self.chain.layers if isinstance(layer, NORM_LAYERS))
-        return bool(self.card.memory) or has_trained(next(norms))
+        return bool(self.card.seen) or has_trained(next(norms))
 
     def normalize_with(self, mean: Any = None, std: Any = None) -> None:
         """Set the mean and standard deviation of each channel, given on a scale of 0 to 1."""
@@ -129,9 +130,8 @@ class ResNet(keras.Model):
                 layer.trainable = batch_norm
 
     def adopt(self, card: Card) -> None:
-        """Take what fits of a card."""
-        net = self.architecture
-        self._card = self._first_conv().card = card.fitting(net.input_shape, net.classes if net.include_top else None)
+        """Take a card, of which it shows what fits."""
+        self._first_conv().card = card
 
     def role(self, layer: keras.Layer) -> str:
         """A layer's name without the model's prefix."""
@@ -140,7 +140,7 @@ class ResNet(keras.Model):
     def call(self, inputs: Tensor, training: bool | None = None, mask: Tensor = None) -> Tensor:
         if training and self.chain.sampler:
             # The flat graph can only multiply a dropped branch by zero. The chain does not run it.
-            images = self._standardize_inputs(inputs)[0]
+            images = private.first_input(self, inputs)
             return self.chain(images, True, lambda unit, x, factors: unit(x, True, factors, skip=True))
         return super().call(inputs, training=training, mask=mask)
 
@@ -148,7 +148,7 @@ class ResNet(keras.Model):
 
     def get_config(self) -> dict[str, Any]:
         description = self.describe()
-        layer_changes.check(self.chain, description["changes"], self.prefix)
+        layer_customizations.check(self.chain, description["changes"], self.prefix)
         own = {"name": self.name, "prefix": self.prefix, "policy": self.policy, "trainable": self.trainable}
         return description | own | {"frozen": self.frozen}
 
@@ -158,7 +158,7 @@ class ResNet(keras.Model):
             model = cls.from_description(config, name=config["name"], prefix=config["prefix"])
         model.trainable = config["trainable"]
         model.frozen = config["frozen"]
-        layer_changes.in_variables(model.chain, config.get("changes", {}), model.prefix)
+        layer_customizations.in_variables(model.chain, config.get("changes", {}), model.prefix)
         return model
 
     @property
@@ -177,24 +177,30 @@ class ResNet(keras.Model):
             if layer.trainable == (self.role(layer) in wanted):
                 layer.trainable = not layer.trainable
 
-    def find_changes(self) -> Changes:
+    def find_customizations(self) -> Customizations:
         with global_policy(self.policy):
-            return layer_changes.find(self.chain, self.architecture, self.prefix)
+            return layer_customizations.find(self.chain, self.architecture, self.prefix)
 
     def describe(self) -> dict[str, Any]:
         own = {
             "architecture": self.architecture.keywords(),
-            "card": self.card.to_json(),
-            "changes": self.find_changes(),
+            "card": stored_card(self._card_without_images()),
+            "changes": self.find_customizations(),
         }
-        return json.loads(json.dumps({"format": MODEL_FORMAT} | own))
+        return json.loads(json.dumps({"format": FORMAT} | own))
+
+    def _card_without_images(self) -> Card:
+        """The seen images are saved with the weights, and are no part of a net that is built from its config."""
+        return replace(self.card, seen=Seen())
 
     @classmethod
     def from_description(cls, description: dict[str, Any], **options: Any) -> "ResNet":
-        return cls(*read_description(description), changes=description.get("changes"), **options)
+        return cls(*read_description(description), customizations=description.get("changes"), **options)
 
     def save(self, filepath: Any, *arguments: Any, **options: Any) -> Any:
         """As in Keras, which would empty an earlier file before it learns that the model cannot be saved."""
+        if str(filepath).endswith((".h5", ".hdf5")):
+            raise UsageError(f"Keras could not load {filepath} again. Save it as .keras, or use save_weights.")
         self.get_config()
         is_local = isinstance(filepath, str) and "://" not in filepath
         return super().save(str(files.as_path(filepath)) if is_local else filepath, *arguments, **options)
@@ -207,7 +213,7 @@ class ResNet(keras.Model):
             description = json.loads(bytes(store["description"]))
             architecture, card = read_description(description)
             self.check_fit(unseen_fields(architecture))
-            self.adopt(replace(card, memory=Memory({}, {} if description["format"] == 1 else None)))
+            self.adopt(card)
 
     def check_fit(self, trained_with: dict[str, Any]) -> None:
         """Refuse weights whose own graph computed something else."""
@@ -219,16 +225,16 @@ class ResNet(keras.Model):
             raise UsageError(f"These weights belong to a net with {', '.join(clashes)}.")
 
 
-def unseen_fields(net: Architecture) -> dict[str, Any]:
-    idle = {"stride_on": "bottleneck" not in net.unit, "downsample": net.shortcut in ("none", "conv")}
-    settings = {name: s for field in CHOICES for name, s in settings_of(field, getattr(net, field)).items()}
+def unseen_fields(arch: Architecture) -> dict[str, Any]:
+    idle = {"stride_on": "bottleneck" not in arch.unit, "downsample": arch.shortcut in ("none", "conv")}
+    settings = {name: s for field in CHOICES for name, s in settings_of(field, getattr(arch, field)).items()}
     names = [*_UNSEEN_FIELDS, *(name for name, setting in settings.items() if not setting.only_at_start)]
-    return {name: getattr(net, name) for name in names if not idle.get(name)}
+    return {name: getattr(arch, name) for name in names if not idle.get(name)}
 
 
 def read_description(description: dict[str, Any]) -> tuple[Architecture, Card]:
-    check_format("The model", description.get("format"), MODEL_FORMAT)
-    return expand(**description["architecture"]), Card.from_json(description["card"])
+    check_format("The model", description.get("format"))
+    return expand(**description["architecture"]), card_from(description["card"])
 
 
 def require_ours(model: Any) -> ResNet:

@@ -1,12 +1,10 @@
 """Any Keras model from pixels to one output, as the commands see it. Our own nets add what a chain allows."""
 
-import hashlib
-import json
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, reduce
 from pathlib import Path
 from typing import Any
 
@@ -14,17 +12,19 @@ import keras
 import numpy as np
 from keras import ops
 
+from keras_resnets._backend.private import parts_of
 from keras_resnets._backend.tensors import Tensor
-from keras_resnets.data.card import Card
-from keras_resnets.data.memory import Memory
-from keras_resnets.data.transform import Transform
 from keras_resnets.errors import UsageError
-from keras_resnets.nets import changes, folding
+from keras_resnets.images.transform import Transform
+from keras_resnets.metadata import Card, Seen
+from keras_resnets.migration.models import load_card, save_card
+from keras_resnets.nets import folding
 from keras_resnets.nets.chain import Chain, Visit
 from keras_resnets.nets.layers import NORM_LAYERS, Conv2D, has_trained, overriding
 from keras_resnets.nets.model import ResNet, deep_recursion
 
 CARD = "keras_resnets_card"  # the attribute of a user's model that holds its card, and its group in the weights
+_ATTRIBUTES = (CARD, "class_names", "transform")  # that a card gives it
 _OUR_LAYER = re.compile(r"(?:^|_)(?:normalize$|stem_|final_|stage(\d+)_unit\d+_)")
 _NORMALISING = (keras.activations.softmax, keras.activations.log_softmax)
 
@@ -37,10 +37,10 @@ class _CardHolder(keras.Layer):
         self.card = card
 
     def save_own_variables(self, store: Any) -> None:
-        self.card.write(store)
+        save_card(self.card, store)
 
     def load_own_variables(self, store: Any) -> None:
-        self.card = Card.read(store) or self.card
+        self.card = load_card(store) or self.card
 
 
 class Net:
@@ -84,7 +84,7 @@ class Net:
         """All of them, in order, with a layer of layers after its parts."""
 
         def walk(layer: keras.Layer) -> Iterator[keras.Layer]:
-            for part in layer._flatten_layers(include_self=False, recursive=False):
+            for part in parts_of(layer):
                 yield from walk(part)
             yield layer
 
@@ -111,18 +111,22 @@ class Net:
     @cached_property
     def leaves(self) -> set[keras.Layer]:
         """The layers that have weights, and no layers of their own."""
-        return {layer for layer in self.layers if layer.weights and not _has_parts(layer)}
+        return {layer for layer in self.layers if layer.weights and not parts_of(layer)}
 
     @property
     def norms(self) -> list[keras.Layer]:
         return [layer for layer in self.layers if isinstance(layer, keras.layers.BatchNormalization)]
+
+    @property
+    def weights(self) -> list[keras.Variable]:
+        return list({id(weight): weight for layer in self.layers for weight in layer.weights}.values())
 
     def trainable_weights(self) -> list[keras.Variable]:
         return self.model.trainable_weights
 
     @property
     def is_trained(self) -> bool:
-        return bool(self.card.memory) or any(
+        return bool(self.card.seen) or any(
             has_trained(layer) for layer in self.layers if isinstance(layer, NORM_LAYERS)
         )
 
@@ -139,19 +143,16 @@ class Net:
             card = Card(Transform((224, 224)))
         if (names := getattr(self.model, "class_names", None)) is not None:
             card = card.naming(names)
-        learned = [part.memory.digests["train"] for part in (card, *inner) if part.memory]
-        memory = (
-            Memory({**card.memory.digests, "train": np.unique(np.concatenate(learned))}) if learned else card.memory
-        )
-        return replace(card.fitting(self.input_shape, self.output_shape[-1]), memory=memory)
+        seen = reduce(Seen.including, (part.seen for part in inner), card.seen)
+        return replace(card.fitting(self.input_shape, self.output_shape[-1]), seen=seen)
 
     @card.setter
     def card(self, card: Card) -> None:
         # Past Keras' own __setattr__, which would make the holder one of the model's layers.
         names = card.class_names and list(card.class_names)
-        vars(self.model).update({CARD: _CardHolder(card), "class_names": names, "transform": card.transform})
+        vars(self.model).update(zip(_ATTRIBUTES, (_CardHolder(card), names, card.transform), strict=True))
         for layer, own in self._keepers.items():
-            layer.card = replace(own, memory=card.memory)
+            layer.card = replace(own, seen=card.seen, group=card.group)
 
     @property
     def _keepers(self) -> dict[Conv2D, Card]:
@@ -222,22 +223,23 @@ class Net:
         """A model for inference only, in which our nets have their BN folded. `stock` leaves none of our classes."""
         return folding.fold_model(self.model, policy, stock)
 
-    def identity(self) -> dict[str, Any]:
-        """What a run must share to be continued. A new head's random weights are no part of it, nor are the names."""
-        changes.check_model(self.model)
-        leaves = [changes.serialised(layer) for layer in self.layers if not _has_parts(layer)]
-        configs = [{**leaf, "config": {**leaf["config"], "name": None}, "build_config": None} for leaf in leaves]
-        averages = [weight for layer in self.norms for weight in (layer.moving_mean, layer.moving_variance)]
-        return {
-            "layers": hashlib.sha256(json.dumps(configs, sort_keys=True).encode()).hexdigest()[:16],
-            "start": self._start(averages),
-        }
-
-    def _start(self, weights: list[keras.Variable]) -> str:
-        digest = hashlib.sha256()
-        for weight in weights:
-            digest.update(weight.numpy().tobytes())
-        return digest.hexdigest()[:16] if self.is_trained else "random"
+    @contextmanager
+    def undone_on_error(self) -> Iterator[None]:
+        """If an exception passes, the model gets back the weights and the card that it has now."""
+        values = [(weight, weight.numpy()) for weight in self.weights]
+        cards = self._keepers
+        attributes = {name: vars(self.model)[name] for name in _ATTRIBUTES if name in vars(self.model)}
+        try:
+            yield
+        except BaseException:
+            for weight, value in values:
+                weight.assign(value)
+            for layer, card in cards.items():
+                layer.card = card
+            for name in _ATTRIBUTES:
+                vars(self.model).pop(name, None)
+            vars(self.model).update(attributes)
+            raise
 
     @contextmanager
     def in_float32(self) -> Iterator[None]:
@@ -301,17 +303,8 @@ class ChainNet(Net):
     def logits(self, images: Tensor, training: bool, visit: Visit | None = None) -> Tensor:
         return self.chain.logits(self.chain.stages(images, training, visit)[-1])
 
-    def identity(self) -> dict[str, Any]:
-        config = self.model.get_config()
-        start = self._start([weight for layer in self.body for weight in layer.weights])
-        return {key: config[key] for key in ("architecture", "changes", "frozen")} | {"start": start}
-
 
 def net_of(model: Any) -> Net:
     if not isinstance(model, keras.Model):
         raise UsageError(f"A model is a name, a path or a keras.Model, not a {type(model).__name__}.")
     return ChainNet(model) if isinstance(model, ResNet) else Net(model)
-
-
-def _has_parts(layer: keras.Layer) -> bool:
-    return len(layer._flatten_layers(recursive=False)) > 1

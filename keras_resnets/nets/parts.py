@@ -49,8 +49,8 @@ class Site:
         return not self.opens_stage and self.channels_in == self.channels_out
 
 
-def conv(net: "Architecture", name: str, filters: int, kernel: int, stride: int = 1, **options: Any) -> Steps:
-    kind = layers.StandardizedConv2D if net.standardize else layers.Conv2D
+def conv(arch: "Architecture", name: str, filters: int, kernel: int, stride: int = 1, **options: Any) -> Steps:
+    kind = layers.StandardizedConv2D if arch.standardize else layers.Conv2D
     return tuple(layers.conv(name, filters, kernel, stride, kind=kind, **options))
 
 
@@ -71,17 +71,17 @@ ACTIVATIONS = {
 }
 
 
-def activation(net: "Architecture", kind: str, name: str, channels: int, **options: Any) -> keras.Layer:
+def activation(arch: "Architecture", kind: str, name: str, channels: int, **options: Any) -> keras.Layer:
     """The net's own layer for the place that the papers give to `"bn"` or to `"relu"`."""
     return (
-        NORMS[net.norm].build(name, channels, **options)
+        NORMS[arch.norm].build(name, channels, **options)
         if kind == "bn"
-        else ACTIVATIONS[net.activation].build(name=name)
+        else ACTIVATIONS[arch.activation].build(name=name)
     )
 
 
-def activations(net: "Architecture", kinds: tuple[str, ...], name: str, channels: int, number: str = "") -> Steps:
-    return tuple(activation(net, kind, f"{name}_{kind}{number}", channels) for kind in kinds)
+def activations(arch: "Architecture", kinds: tuple[str, ...], name: str, channels: int, number: str = "") -> Steps:
+    return tuple(activation(arch, kind, f"{name}_{kind}{number}", channels) for kind in kinds)
 
 
 mirror = partial(ops.pad, pad_width=((0, 0), (1, 1), (1, 1), (0, 0)), mode="reflect")
@@ -101,9 +101,9 @@ def _average(name: str, stride: int) -> Steps:
 ANTI_ALIASING = {"blur": Variant(_blur), "average": Variant(_average)}
 
 
-def _squeeze_and_excitation(net: "Architecture", site: Site) -> Steps:
+def _squeeze_and_excitation(arch: "Architecture", site: Site) -> Steps:
     """Hu, Shen and Sun, 2018. The squeezed width is a multiple of 8, as in timm."""
-    name, squeezed = f"{site.name}_se", max(8, int(site.channels_out * net.se_ratio + 4) // 8 * 8)
+    name, squeezed = f"{site.name}_se", max(8, int(site.channels_out * arch.se_ratio + 4) // 8 * 8)
     return (
         keras.layers.GlobalAveragePooling2D(keepdims=True, name=f"{name}_pool"),
         *layers.conv(f"{name}_conv1", squeezed, 1, use_bias=True, activation="relu"),
@@ -111,7 +111,7 @@ def _squeeze_and_excitation(net: "Architecture", site: Site) -> Steps:
     )
 
 
-def _efficient_channel_attention(net: "Architecture", site: Site) -> Steps:
+def _efficient_channel_attention(arch: "Architecture", site: Site) -> Steps:
     """Wang et al., 2020: a conv along the channels, whose odd size grows with their logarithm."""
     name, size = f"{site.name}_eca", max(3, int((math.log2(site.channels_out) + 1) / 2) | 1)
     return (

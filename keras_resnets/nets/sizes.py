@@ -21,7 +21,7 @@ class Size(NamedTuple):
     multiply_adds: int  # of the convs and the classifier, for one image
 
 
-def measure(net: Architecture) -> Size:
+def measure(arch: Architecture) -> Size:
     """A stage's second unit stands for all that follow it."""
     plain: dict[str, Any] = {
         "stochastic_depth": 0,
@@ -33,11 +33,11 @@ def measure(net: Architecture) -> Size:
     state = random.getstate()  # each initialiser draws a seed
     with ThreadPoolExecutor(1) as pool:  # Keras keeps unmade weights by thread, and would make them later
         chain = pool.submit(
-            _unmade, replace(net, stages=tuple(min(count, 2) for count in net.stages), **plain)
+            _unmade, replace(arch, stages=tuple(min(count, 2) for count in arch.stages), **plain)
         ).result()
     random.setstate(state)
     last_units = {unit.stage: unit for unit in chain.units}
-    repeats = {layer: max(net.stages[stage - 1] - 1, 1) for stage, unit in last_units.items() for layer in unit.layers}
+    repeats = {layer: max(arch.stages[stage - 1] - 1, 1) for stage, unit in last_units.items() for layer in unit.layers}
     parameters = multiply_adds = 0
     for layer in chain.layers:
         sizes = {weight.name: repeats.get(layer, 1) * math.prod(weight.shape) for weight in layer.trainable_weights}
@@ -47,16 +47,16 @@ def measure(net: Architecture) -> Size:
     return Size(parameters, multiply_adds)
 
 
-def _unmade(net: Architecture) -> Chain:
+def _unmade(arch: Architecture) -> Chain:
     with keras.StatelessScope(initialize_variables=False):
-        chain = build_chain(net)
-        chain(keras.Input([side or 224 for side in net.input_shape]))
+        chain = build_chain(arch)
+        chain(keras.Input([side or 224 for side in arch.input_shape]))
     return chain
 
 
-def check_size(net: Architecture) -> None:
+def check_size(arch: Architecture) -> None:
     """Refuse a net that no machine could train, before it takes any memory."""
-    widest = max(net.stem_width, *net.widths) * max(net.inner_ratio, 1)
-    is_surely_small = 50 * sum(net.stages) * widest**2 + 4 * widest * net.classes < MAX_PARAMETERS
-    if not is_surely_small and (count := measure(net).parameters) > MAX_PARAMETERS:
+    widest = max(arch.stem_width, *arch.widths) * max(arch.inner_ratio, 1)
+    is_surely_small = 50 * sum(arch.stages) * widest**2 + 4 * widest * arch.classes < MAX_PARAMETERS
+    if not is_surely_small and (count := measure(arch).parameters) > MAX_PARAMETERS:
         raise UsageError(f"This net has {count:,} parameters, and the limit is {MAX_PARAMETERS:,}.")

@@ -14,23 +14,23 @@ if TYPE_CHECKING:
     from keras_resnets.nets.architecture import Architecture
 
 
-def _max_pool(net: "Architecture", name: str) -> Steps:
-    if net.anti_alias == "average":
+def _max_pool(arch: "Architecture", name: str) -> Steps:
+    if arch.anti_alias == "average":
         return (keras.layers.AveragePooling2D(2, name=name),)
     # The padding must never be a window's maximum. After a ReLU zeros will do. Mirrored values always do,
     # and unlike minus infinity they survive quantisation.
-    is_positive = "relu" in _ending(net) and net.activation == "relu"
+    is_positive = "relu" in _ending(arch) and arch.activation == "relu"
     padding = keras.layers.ZeroPadding2D(1, name=f"{name}_pad") if is_positive else parts.mirror
-    if net.anti_alias:
+    if arch.anti_alias:
         return (
             padding,
             keras.layers.MaxPooling2D(3, 1, name=name),
-            *parts.ANTI_ALIASING[net.anti_alias].build(name, 2),
+            *parts.ANTI_ALIASING[arch.anti_alias].build(name, 2),
         )
     return (padding, keras.layers.MaxPooling2D(3, 2, name=name))
 
 
-def _max_pool_over_zeros(net: "Architecture", name: str) -> Steps:
+def _max_pool_over_zeros(arch: "Architecture", name: str) -> Steps:
     return (keras.layers.ZeroPadding2D(1, name=f"{name}_pad"), keras.layers.MaxPooling2D(3, 2, name=name))
 
 
@@ -56,17 +56,19 @@ STEMS = {
 }
 
 
-def stem(net: "Architecture", prefix: str) -> Steps:
-    row, name = STEMS[net.stem], f"{prefix}stem"
-    steps: Steps = (layers.Normalize(name=f"{prefix}normalize"),) if net.include_preprocessing else ()
+def stem(arch: "Architecture", prefix: str) -> Steps:
+    row, name = STEMS[arch.stem], f"{prefix}stem"
+    steps: Steps = (layers.Normalize(name=f"{prefix}normalize"),) if arch.include_preprocessing else ()
     for i, (kernel, stride, share) in enumerate(row.convs, 1):
-        number, channels = str(i) if i > 1 else "", math.ceil(share * net.stem_width)
-        steps += parts.conv(net, f"{name}_conv{number}", channels, kernel, stride)
-        steps += parts.activations(net, _ending(net) if i == len(row.convs) else ("bn", "relu"), name, channels, number)
-    return steps + (row.pool(net, f"{name}_pool") if row.pool else ())
+        number, channels = str(i) if i > 1 else "", math.ceil(share * arch.stem_width)
+        steps += parts.conv(arch, f"{name}_conv{number}", channels, kernel, stride)
+        steps += parts.activations(
+            arch, _ending(arch) if i == len(row.convs) else ("bn", "relu"), name, channels, number
+        )
+    return steps + (row.pool(arch, f"{name}_pool") if row.pool else ())
 
 
-def _ending(net: "Architecture") -> tuple[str, ...]:
+def _ending(arch: "Architecture") -> tuple[str, ...]:
     """A stem ends as a unit does."""
-    placement = PLACEMENTS[net.placement]
+    placement = PLACEMENTS[arch.placement]
     return placement.after_last_conv + placement.after_sum

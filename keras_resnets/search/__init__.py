@@ -7,8 +7,8 @@ import sys
 from types import ModuleType
 
 from keras_resnets.search.results import SearchResult
+from keras_resnets.search.searching import search
 from keras_resnets.search.space import ResNetHyperModel
-from keras_resnets.search.trials import search
 
 __all__ = ["ResNetHyperModel", "SearchResult", "search"]
 

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
     from keras_resnets.tasks.cells import Cells
 
+MAX_CLASSES = 1_000_000
+
 Labels = tuple[np.ndarray, Sequence[str] | None]
 """A class's number for each image, or a row with a number for each class or target. And the names of those, if any."""
 

@@ -1,5 +1,6 @@
 """Keras' own callbacks. They see the model, not the trainer's vectors, and a continued run finds them as they were."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -20,6 +21,7 @@ _REFUSED = {
     keras.callbacks.BackupAndRestore: "the same call continues a run",
     keras.callbacks.SwapEMAWeights: "there is no Keras optimiser",
 }
+_PATIENCE = ("wait", "stopped_epoch")
 _BATCH_HOOKS = ("on_batch_begin", "on_batch_end", "on_train_batch_begin", "on_train_batch_end")
 
 
@@ -65,8 +67,8 @@ class Callbacks:
     def __bool__(self) -> bool:
         return bool(self._callbacks)
 
-    def begin(self, numbers: dict[str, Any], arrays: Arrays, **params: Any) -> None:
-        """With what `state` gave before the run was stopped, if it was."""
+    def begin(self, numbers: dict[str, Any], arrays: Arrays, is_continued: bool, **params: Any) -> None:
+        """With what `state` last gave, if anything. In an extension of the run, only the patience starts anew."""
         if not self:
             return
         vars(self._model).setdefault("optimizer", None)  # which TensorBoard looks at
@@ -74,14 +76,16 @@ class Callbacks:
         for callback in self._callbacks if numbers else ():
             if isinstance(callback, keras.callbacks.CSVLogger):
                 callback.append = True
-        self.stop = numbers.get("stop", False)
+        self.stop = is_continued and numbers["stop"]
         self.call("on_train_begin")
+        unclaimed = list(numbers)
         for name, callback in self._named():
-            self._at_start[name] = {
-                key: value for key, value in vars(callback).items() if key not in numbers.get(name, {})
-            }
-            vars(callback).update(numbers.get(name, {}))
-            if best := [arrays[key] for n in range(len(arrays)) if (key := f"{name}.{n}") in arrays]:
+            earlier = next((key for key in unclaimed if re.fullmatch(rf"{type(callback).__name__}\d+", key)), "")
+            unclaimed = [key for key in unclaimed if key != earlier]
+            kept = {k: v for k, v in numbers.get(earlier, {}).items() if is_continued or k not in _PATIENCE}
+            self._at_start[name] = {key: value for key, value in vars(callback).items() if key not in kept}
+            vars(callback).update(kept)
+            if best := [arrays[key] for n in range(len(arrays)) if (key := f"{earlier}.{n}") in arrays]:
                 callback.best_weights = best
 
     def call(self, hook: str, *arguments: Any) -> None:
@@ -91,7 +95,7 @@ class Callbacks:
 
     def state(self) -> tuple[dict[str, Any], Arrays]:
         """The public numbers that have changed, such as a count of bad epochs, and the best weights so far."""
-        numbers: dict[str, Any] = {"stop": self.stop} if self else {}
+        numbers: dict[str, Any] = {"stop": self.stop}
         arrays: Arrays = {}
         for name, callback in self._named():
             numbers[name] = {

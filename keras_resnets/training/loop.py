@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from keras_resnets._backend.threads import ahead
 from keras_resnets._support import progress
-from keras_resnets.data.decoding import ahead
 from keras_resnets.errors import DivergedError, UnreadableError
 from keras_resnets.recipes import Phase
 from keras_resnets.training.batches import TrainingBatches
@@ -51,14 +51,15 @@ class Loop:
 
     def finish(self, first_step: int) -> None:
         """The recipe's schedule runs from `first_step`, which is 0 unless a finished run is extended."""
-        self._first_step, (numbers, arrays) = first_step, self.folder.callback_state
-        numbers = numbers if numbers.get("steps") == self.steps else {}
-        if numbers.get("ended") or (self.position == self.steps and not (numbers or self._is_unscored)):
+        self._first_step = first_step
+        numbers, arrays = self.folder.callback_state
+        is_begun = numbers.get("steps") == self.steps  # by callbacks, and not only before the run was extended
+        if numbers.get("ended") if is_begun else self.position == self.steps and not self._is_unscored:
             return
         if 0 < self.position < self.steps:
             progress.note(f"Continuing from step {self.position:,} of {self.steps:,}.")
         with self._catching_signals():
-            self.callbacks.begin(numbers, arrays if numbers else {}, epochs=self.epochs, steps=self.batches.per_epoch)
+            self.callbacks.begin(numbers, arrays, is_begun, epochs=self.epochs, steps=self.batches.per_epoch)
             try:
                 if self._is_unscored:
                     self._close_epoch(math.ceil(self.position / self.batches.per_epoch), time.monotonic())
@@ -141,8 +142,7 @@ class Loop:
 
     def _close_epoch(self, number: int, started: float) -> None:
         split, metric = "val" if "val" in self.scorer.held_out else "test", self.metric
-        is_shuffled = self.folder.record["format"] > 1  # in format 1, a split's first images may be of one class
-        is_glance = split == "test" and is_shuffled and self.position < self.steps and not self.callbacks.stop
+        is_glance = split == "test" and self.position < self.steps and not self.callbacks.stop
         train, scores = self._training_means(), self.score(split, most=GLANCE if is_glance else None)
         row = {
             "epoch": number,
@@ -167,12 +167,11 @@ class Loop:
     def _checkpoint(self, *rows: dict[str, Any], ended: bool = False) -> None:
         state = {name: self.engine.read(name) for name in self.state}
         self._check_finite(*state.values())
-        self.state, (numbers, arrays) = state, self.callbacks.state()
+        self.state = state
         self.folder.history += rows
-        self.folder.callback_state = (
-            numbers and numbers | {"steps": self.steps, "ended": ended},
-            {} if ended else arrays,
-        )
+        if self.callbacks:
+            numbers, arrays = self.callbacks.state()
+            self.folder.callback_state = numbers | {"steps": self.steps, "ended": ended}, arrays
         self.folder.save_checkpoint(state)
         self._saved_at = time.monotonic()
 

@@ -1,118 +1,84 @@
-"""What a run leaves unsaid comes from its data. All flows one way: from the data to the model to the recipe."""
+"""All that decides the result of a run. It is resolved, and compared with a stored run, before anything is changed."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import replace
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
 
-import keras
 import numpy as np
 
 from keras_resnets import recipes
+from keras_resnets._backend.threads import ahead
+from keras_resnets._support import records
+from keras_resnets._support.values import plain
 from keras_resnets.data import Data
-from keras_resnets.errors import DownloadError, UsageError, check_count, some
+from keras_resnets.data.manifest import Manifest
+from keras_resnets.data.sets import SAMPLE
+from keras_resnets.data.splits import present_in
+from keras_resnets.errors import UsageError, some
+from keras_resnets.images.pixels import Range, choose_range
+from keras_resnets.images.reading import load, measure
+from keras_resnets.images.transform import Transform
 from keras_resnets.inference import labels
-from keras_resnets.nets.architecture import MAX_IMAGE_SIZE
-from keras_resnets.nets.model import ResNet
-from keras_resnets.nets.net import CARD, Net, net_of
+from keras_resnets.metadata import Card, Seen
+from keras_resnets.nets import identity
+from keras_resnets.nets.architecture import expand
+from keras_resnets.nets.net import Net
 from keras_resnets.recipes import Recipe
-from keras_resnets.tasks import Task
-from keras_resnets.weights.trained import trained_of
-from keras_resnets.zoo.builders import build, from_pretrained
-from keras_resnets.zoo.catalogue import CATALOGUE
-from keras_resnets.zoo.loading import keywords_of, load_model
+from keras_resnets.tasks import CLASSIFICATION, Task
+from keras_resnets.training.scale import Scale
 
-SMALL_IMAGE = 64  # up to here, the CIFAR nets and stem suit
 MANY_IMAGES = 5000  # from here on, the steps that a recipe saves repay the tracing that it costs
 FEW_EPOCHS = 16  # in fewer, a net cannot overfit so many
-PHOTO_NET = "resnet18"
 
-ImageSize = int | tuple[int, int] | str
-
-
-class Profile(NamedTuple):
-    """What some data asks of a model."""
-
-    name: str
-    classes: tuple[str, ...]
-    named: bool
-    channels: int
-    size: tuple[int, int]  # for a new net
-    is_whole: bool  # the images have that size already
-    asked_size: tuple[int, int] | None
-    suits_imagenet_weights: bool
-    suits_cpu_replicas: bool
-    task: Task
-
-    @classmethod
-    def of(cls, data: Data, image_size: ImageSize | None) -> "Profile":
-        check_classes(data)
-        asked = None if image_size is None else _height_and_width(image_size)
-        common, side, channels = data.image_shape()
-        size = asked or (common if common and max(common) <= 256 else (min(side, 224), min(side, 224)))
-        are_photos = min(max(size), max(common or (side,))) > SMALL_IMAGE and not data.is_public
-        suits = are_photos, max(size) <= SMALL_IMAGE and len(data.split("train")) >= MANY_IMAGES
-        return cls(data.name, data.classes, data.named, channels, size, size == common, asked, *suits, data.task)
-
-    def fits(self, outputs: int) -> bool:
-        return self.task.classes_of(outputs) == len(self.classes)
-
-    def keywords(self, own: dict[str, Any] | None) -> dict[str, Any]:
-        """The builder's keywords for a new net. The caller's own come first."""
-        small = max(self.size) <= SMALL_IMAGE
-        fitted: dict[str, Any] = {"input_shape": (*self.size, self.channels), "classes": len(self.classes)}
-        fitted["classifier_activation"] = self.task.activations[0]
-        return fitted | ({"stem": "cifar"} if small else {}) | (own or {"depth": 20 if small else 18})
+Record = dict[str, Any]
 
 
-def _height_and_width(size: Any) -> tuple[int, int]:
-    if isinstance(size, str):
-        size = [int(side) if side.strip().isdecimal() else side for side in size.lower().split("x")]
-    sides = list(size) if isinstance(size, Iterable) else [size]
-    if len(sides) not in (1, 2):
-        raise UsageError(f"image_size is one number, or a height and a width such as 128x256, and not {size}.")
-    for side in sides:
-        check_count("image_size", side, high=MAX_IMAGE_SIZE)
-    return int(sides[0]), int(sides[-1])
+@dataclass(frozen=True)
+class Request:
+    """What the caller asked for, apart from the data and the model."""
+
+    recipe: Recipe | str | None
+    changes: dict[str, Any]
+    resize: str | None = None
+    precision: str = "auto"
+    seed: int = 0
+    sync_bn: bool = False
+    validates: bool = False  # a callback watches the validation split
+
+    @property
+    def asked(self) -> dict[str, Any] | None:
+        """What was asked of a named recipe. A `Recipe` speaks for itself."""
+        return None if isinstance(self.recipe, Recipe) else plain(self.changes)
 
 
-def check_classes(data: Data) -> None:
-    present = data.split("train").present
-    if data.task.is_scaled:
-        constant = np.ptp(data.split("train").labels, axis=0) == 0
-        if constant.any():
-            raise UsageError(f"{some(np.array(data.classes)[constant])} is the same for every training image.")
-    elif len(present) < data.task.classes_of(1):
-        found = f"only {data.classes[present[0]]!r}" if len(present) else "no labels"
-        raise UsageError(f"Training needs at least two classes, and {data.name} has {found}.")
-    held_out = np.concatenate([split.present for split in data.splits.values()])
-    if data.named and len(unseen := np.setdiff1d(held_out, present)):
-        raise UsageError(f"These classes have no training images: {some(data.classes[label] for label in unseen)}.")
+@dataclass(frozen=True)
+class Plan:
+    """Attributes:
+    card: The metadata that the model will have.
+    scale: That of the numbers to predict, and `scales_head` whether the head has yet to take it up.
+    settings: All of it as plain values, which a folder's run must share in order to be continued.
+    """
 
+    request: Request
+    recipe: Recipe
+    manifest: Manifest
+    card: Card
+    scale: Scale
+    scales_head: bool
+    settings: dict[str, Any]
 
-def choose_model(model: Any, weights: Any, profile: Profile) -> Net:
-    """A model that fits the data. It is the caller's own if that fits as it is."""
-    keywords = keywords_of(model, weights)
-    if weights is None and (model is None or (keywords and not keywords.get("weights"))):
-        net = net_of(_new(keywords, profile))
-    else:
-        if model is None and weights in CATALOGUE:
-            model = next(iter(CATALOGUE[weights]))
-        start = from_pretrained(weights) if model is None else load_model(model, weights)
-        net = net_of(_refit(start, profile)) if isinstance(start, ResNet) else _users(start, profile)
-    if not profile.fits(net.classes):
-        raise UsageError(f"{profile.name} has {len(profile.classes)} classes, and the model {net.classes} outputs.")
-    _check_ending(net, profile.task)
-    if any(layer.quantization_mode for layer in net.layers):
-        raise UsageError("A quantised model cannot be trained. Train the float one, and quantise the result.")
-    return net
-
-
-def pretrained_for_photos(profile: Profile) -> Net:
-    try:
-        return choose_model(PHOTO_NET, "imagenet", profile)
-    except DownloadError as error:
-        advice = "Photos are fine-tuned from ImageNet weights by default. To train from scratch, pass --weights none."
-        raise UsageError(f"{advice} {error}") from error
+    def extends(self, folder: Path, stored: Record) -> bool:
+        """Whether it is a finished run's with another length. Any other difference from a stored run is an error."""
+        if not stored:
+            return False
+        settings = with_defaults(stored["settings"])
+        if "outputs" in settings and not identity.is_close(settings.pop("outputs"), self.settings.get("outputs", [])):
+            raise UsageError(f"{folder} was made with a model that computes something else. Choose another --out.")
+        recipe = settings["recipe"] | {name: self.settings["recipe"][name] for name in ("epochs", "steps")}
+        is_other = stored["status"] == "finished" and recipe != settings["recipe"]
+        records.check_settings(folder, settings | {"recipe": recipe} if is_other else settings, self.settings)
+        return is_other
 
 
 def changes_of(changes: Mapping[str, Any] | None, **named: Any) -> dict[str, Any]:
@@ -124,104 +90,131 @@ def changes_of(changes: Mapping[str, Any] | None, **named: Any) -> dict[str, Any
 
 
 def choose_recipe(
-    recipe: Recipe | str | None, net: recipes.Needs, is_trained: bool, images: int, **changes: Any
+    request: Request,
+    needs: recipes.Needs,
+    is_trained: bool,
+    images: int,
+    task: Task = CLASSIFICATION,
+    accelerated: bool = False,
 ) -> Recipe:
-    if recipe == "finetune" and not is_trained:
+    """A recipe that is given by name is fitted to the net, the data and the devices."""
+    if isinstance(request.recipe, Recipe):
+        return request.recipe.replace(**request.changes)
+    if request.recipe == "finetune" and not is_trained:
         raise UsageError("The finetune recipe needs a trained model to start from, such as --weights imagenet.")
-    if not isinstance(recipe, Recipe):
-        recipe = recipes.get(recipe or ("finetune" if is_trained else "fast"), net)
-        if recipe.name != "paper":  # a small set needs small batches, to get enough steps from its epochs
-            tenth = 2 ** int(np.log2(max(images / 10, 8)))
-            recipe = recipe.replace(batch_size=min(recipe.batch_size, tenth))
-        if images < MANY_IMAGES:
-            recipe = recipe.replace(sizes=(1.0,), cpu_replicas=1)
-        elif recipe.name == "fast" and changes.get("epochs", recipe.epochs) in range(FEW_EPOCHS):
-            recipe = recipe.replace(shift=(recipe.shift + 1) // 2)
-    return recipe.replace(**changes)
+    recipe = recipes.get(request.recipe or ("finetune" if is_trained else "fast"), needs)
+    fitted: dict[str, Any] = {}
+    if recipe.name != "paper":  # a small set needs small batches, to get enough steps from its epochs
+        fitted["batch_size"] = min(recipe.batch_size, 2 ** int(np.log2(max(images / 10, 8))))
+    if images < MANY_IMAGES or accelerated:  # a GPU compiles each size anew, for each device
+        fitted |= {"sizes": (1.0,), "cpu_replicas": 1}
+    elif recipe.name == "fast" and request.changes.get("epochs", recipe.epochs) in range(FEW_EPOCHS):
+        fitted["shift"] = (recipe.shift + 1) // 2
+    if request.validates:  # a score after small images would mislead the callbacks
+        fitted["sizes"] = (1.0,)
+    if task.is_scaled:  # each of these would change an angle, a place, a size or a brightness
+        fitted |= {"flip": False, "shift": 0, "zoom": None, "sizes": (1.0,), "colour_noise": 0.0, "views": "center"}
+    return recipe.replace(**fitted).replace(**request.changes)
 
 
-def needs_of(net: Net) -> recipes.Needs:
-    """What a recipe is fitted to. A user's model counts as the v2 net of its size, which every recipe treats gently."""
-    if isinstance(net.model, ResNet):
-        return net.model.architecture
-    shape = (*net.card.transform.size, net.input_shape[2])
-    stem = "cifar" if max(shape[:2]) <= SMALL_IMAGE else "imagenet"
-    return recipes.Outline(shape, stem, takes_any_size=net.input_shape[:2] == (None, None))
+def stored_recipe(stored: Record, request: Request, name: str) -> Recipe | None:
+    """A stored run's own recipe, if the same is asked for again: what a name stands for may have changed since."""
+    if not stored or request.asked is None or stored["asked"] is None:
+        return None
+    recipe = Recipe(**stored["settings"]["recipe"])
+    is_same = recipe.name == name and stored["asked"].keys() <= request.asked.keys()
+    return recipe.replace(**request.asked) if is_same else None
 
 
-def _new(keywords: dict[str, Any] | None, profile: Profile) -> ResNet:
-    model = build(**profile.keywords(keywords))
-    _check_head(model, profile)
-    if profile.is_whole and profile.size == model.transform.size:
-        model.adopt(model.card.transforming(crop_fraction=1.0))
-    return model
+def choose_transform(
+    request: Request, net: Net, size: tuple[int, int], data: Data, recipe: Recipe, stored: Record
+) -> Transform:
+    """Weights keep the view of images that they know. A new head sees each whole, unless the papers are followed."""
+    known = replace(net.card.transform, size=size)
+    mode = request.resize or stored.get("defaults", {}).get("resize")
+    if not mode and (recipe.name == "paper" or _knows_classes(net, data)):
+        return known
+    crop_fraction = known.crop_fraction if mode == "crop" else 1.0
+    return replace(known, mode=mode or "squash", crop_fraction=crop_fraction)
 
 
-def _refit(model: ResNet, profile: Profile) -> ResNet:
-    """The model itself, or a copy with the data's channels, a new size or a fresh head."""
-    net, own_channels = model.architecture, model.architecture.input_shape[2]
-    if not net.include_preprocessing:
-        raise UsageError("train feeds pixels from 0 to 255, so it needs a model with include_preprocessing=True.")
-    if not model.is_trained:
-        _check_head(model, profile)
-    channels = own_channels if {profile.channels, own_channels} == {1, 3} else profile.channels
-    shape = (*(profile.asked_size or net.input_shape[:2]), channels)
-    is_blank = not (model.is_trained or model.class_names)
-    has_classes = net.include_top and labels.order_for(model.card, net.classes, profile)
-    has_ending = net.classifier_activation in profile.task.activations
-    keeps_head = bool(is_blank or has_classes) and has_ending
-    if keeps_head and shape == net.input_shape:
-        return model
-    net, trained = replace(net, input_shape=shape, include_top=True), trained_of(model)
-    if not keeps_head:
-        net = replace(net, classes=len(profile.classes))
-    if not keeps_head and (not has_ending or model.card.task != profile.task.name):
-        net = replace(net, classifier_activation=profile.task.activations[0])
-    copy = ResNet(net, prefix=model.prefix, changes=trained.changes_for(net, keeps_head))
-    trained.load_into(copy, keep_head=keeps_head)
-    if model.is_trained and not keeps_head and (head := net_of(copy).head):
-        head.kernel.assign(np.zeros(head.kernel.shape, "float32"))  # so that no noise reaches the trained layers
-    if not (keeps_head or _inherit_classes(model, copy, profile)):  # other classes mean other images
-        copy.adopt(copy.card.transforming(pixel_range=None))
-    copy.frozen = [role for role in model.frozen if keeps_head or role != "classifier"]
-    return copy
+def in_order_of_outputs(data: Data, net: Net, stored: Record) -> Data:
+    """With the classes numbered as the model's are, or as they were in the stored run."""
+    is_as_stored = stored.get("classes") == list(data.classes)
+    return data if is_as_stored else labels.in_order_of(net.card, net.classes, data)
 
 
-def _inherit_classes(old: ResNet, new: ResNet, profile: Profile) -> bool:
-    """Give a fresh head the old one's weights for the classes that both have. Whether there are any."""
-    shared, source, head = labels.shared(old.card, profile), net_of(old).head, net_of(new).head
-    if not (shared and source and head and source.units == len(old.class_names or ())) or profile.task.is_scaled:
-        return False
-    values = head.get_weights()
-    for fresh, learned in zip(values, source.get_weights(), strict=True):
-        fresh[..., list(shared)] = learned[..., list(shared.values())]
-    head.set_weights(values)
-    if old.transform.mode != "crop":  # it keeps the view that those weights know, unless that cuts photos
-        new.adopt(replace(new.card.naming(profile.classes), task=profile.task.name))
-    return True
+def resolve(
+    request: Request,
+    net: Net,
+    data: Data,
+    manifest: Manifest,
+    recipe: Recipe,
+    transform: Transform,
+    seen: Seen,
+    stored: Record,
+) -> Plan:
+    """`seen` is what the weights that it starts from have seen."""
+    train = manifest.split("train")
+    check_classes(data, train.labels)
+    if recipe.sizes != (1,) and not (net.chain or net.input_shape[:2] == (None, None)):
+        raise UsageError("The recipe's sizes need a model that takes images of any size.")
+    if stored:
+        pixel_range = stored["settings"]["transform"].get("pixel_range")
+    else:
+        pixel_range = transform.pixel_range or _pixel_range(train)
+    card = replace(
+        net.card.naming(data.classes),
+        transform=replace(transform, pixel_range=transform.pixel_range or pixel_range),
+        test_transform=None,
+        seen=manifest.seen(ranked=request.validates).including(seen),
+        task=data.task.name,
+        label=data.label,
+        separator=data.separator,
+        group=data.group or net.card.group,
+        temperature=1.0,
+    )
+    settings = {
+        "data": {"fingerprint": manifest.fingerprint(data.classes), "images": manifest.counts},
+        **identity.identity_of(net, transform.size),
+        **plain({"transform": card.transform, "recipe": recipe}),
+        **plain({"precision": request.precision, "seed": request.seed, "sync_bn": request.sync_bn}),
+    }
+    scale = Scale.of(train.labels) if data.task.is_scaled else Scale()
+    has_scale = net.card.task == data.task.name and _knows_classes(net, data)
+    return Plan(request, recipe, manifest, card, scale, data.task.is_scaled and not has_scale, settings)
 
 
-def _users(model: keras.Model, profile: Profile) -> Net:
-    """A user's model is trained as it is. Only a height and width that it leaves open can be chosen."""
-    if not model.built:
-        model(np.zeros((1, *profile.size, profile.channels), "float32"))
-    net = net_of(model)
-    size = profile.asked_size or (net.card.transform.size if hasattr(model, CARD) or net.is_trained else profile.size)
-    net.card = net.card.transforming(size=size)
-    if profile.asked_size not in (None, net.card.transform.size):
-        raise UsageError(f"The model's input has a fixed size, {net.input_shape[:2]}. Leave image_size out.")
-    return net
+def check_classes(data: Data, training_labels: np.ndarray) -> None:
+    present = present_in(training_labels)
+    if data.task.is_scaled:
+        constant = np.ptp(training_labels, axis=0) == 0
+        if constant.any():
+            raise UsageError(f"{some(np.array(data.classes)[constant])} is the same for every training image.")
+    elif len(present) < data.task.classes_of(1):
+        found = f"only {data.classes[present[0]]!r}" if len(present) else "no labels"
+        raise UsageError(f"Training needs at least two classes, and {data.name} has {found}.")
+    everywhere = np.concatenate([split.present for split in data.splits.values()])
+    if data.named and len(lacking := np.setdiff1d(everywhere, present)):
+        raise UsageError(f"These classes have no training images: {some(data.classes[label] for label in lacking)}.")
 
 
-def _check_head(model: ResNet, profile: Profile) -> None:
-    if not model.architecture.include_top or not profile.fits(model.architecture.classes):
-        raise UsageError(f"{profile.name} needs a model with include_top=True and classes={len(profile.classes)}.")
+def with_defaults(settings: dict[str, Any]) -> dict[str, Any]:
+    """Stored settings, with the default of each field that their release did not have."""
+    readers: dict[str, Any] = {
+        "architecture": lambda **fields: expand(**fields).keywords(),
+        "transform": Transform,
+        "recipe": Recipe,
+    }
+    return settings | {key: plain(read(**settings[key])) for key, read in readers.items() if key in settings}
 
 
-def _check_ending(net: Net, task: Task) -> None:
-    is_constant = net.classes == 1 and net.activation in ("softmax", "log_softmax")
-    if is_constant or (task.classes_of(1) == 1 and net.activation not in task.activations):
-        wanted = "sigmoid" if is_constant and not task.is_scaled else task.activations[0] or "no activation"
-        raise UsageError(f"For {task.name}, this model must end with {wanted}, and not with {net.activation}.")
-    if task.is_scaled and not net.head:
-        raise UsageError("For regression, a model must end with a Dense layer with a bias, which holds the scale.")
+def _knows_classes(net: Net, data: Data) -> bool:
+    card = net.card
+    return bool(net.is_trained and labels.order_for(card, net.classes, data) and (card.class_names or card.seen))
+
+
+def _pixel_range(train: Manifest) -> Range | None:
+    """The range to stretch images of a high bit depth over, if they need one. The order is as good as random."""
+    images = [image for image in train.sources[:SAMPLE] if (header := measure(image)) and header.has_high_bit_depth]
+    return choose_range(ahead(load, images))

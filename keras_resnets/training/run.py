@@ -6,7 +6,7 @@ import platform
 import shutil
 import zipfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
@@ -18,18 +18,21 @@ import safetensors.numpy
 from keras_resnets._support import figures, files
 from keras_resnets._support.progress import note
 from keras_resnets._support.records import RUN
-from keras_resnets.data.ledger import Ledger
-from keras_resnets.errors import UsageError, check_format
+from keras_resnets.data.manifest import Manifest
+from keras_resnets.errors import UsageError
+from keras_resnets.migration.models import check_format
+from keras_resnets.migration.runs import record_from
 from keras_resnets.nets.net import Net
 from keras_resnets.tasks import task_named
 from keras_resnets.tasks.task import Metric
+from keras_resnets.training.engines import Engine
 from keras_resnets.training.step import Arrays
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 CHECKPOINT, HISTORY, CURVES, MODEL = RUN.outputs
-LEDGER, ROSTER = ".digests.npz", ".images.npz"
+MANIFEST = ".manifest.npz"
 
 History = list[dict[str, Any]]
 
@@ -72,42 +75,42 @@ class Run:
         return figures.curves(self.history)
 
 
-class RunFolder:
-    """Reads and writes a run folder. Only the chief has a `path`: for the other workers this does nothing."""
+def peek(path: Path) -> dict[str, Any]:
+    """A folder's record without its lock, which is empty unless it holds a run."""
+    return RUN.read(path, record_from) if RUN.holds_one(path) else {}
 
-    def __init__(self, path: Path | None, record: dict[str, Any]) -> None:
-        self.path, self.record = path, record
+
+class RunFolder:
+    """Reads and writes a run folder. Only the chief writes, and the other workers get its record."""
+
+    def __init__(self, path: Path, record: dict[str, Any], is_chief: bool) -> None:
+        self.path, self.record, self.is_chief = path, record, is_chief
         self.history: History = []
         self.callback_state: tuple[dict[str, Any], Arrays] = {}, {}
 
     @classmethod
     @contextmanager
-    def open(cls, path: Path | None) -> Iterator["RunFolder"]:
-        if path is None:
-            yield cls(None, {})
-            return
-        with RUN.claim(path) as record:
-            yield cls(path, record)
+    def open(cls, path: Path, engine: Engine) -> Iterator["RunFolder"]:
+        is_chief = engine.workers.number == 0
+        with ExitStack() as stack:
+            record = stack.enter_context(RUN.claim(path, record_from)) if is_chief else {}
+            yield cls(path, engine.share(record), is_chief)
 
-    @contextmanager
-    def ledger(self, folder: Path) -> Iterator[Ledger]:
-        """Any worker may read it. The chief saves it, also after an error, so that no file is checked twice."""
-        ledger = Ledger(folder / LEDGER)
-        try:
-            yield ledger
-        finally:
-            if self.path:
-                ledger.save(self.path / LEDGER)
+    def load_manifest(self) -> Manifest | None:
+        return Manifest.load(self.path / MANIFEST)
+
+    def save_manifest(self, manifest: Manifest) -> None:
+        if self.is_chief:
+            manifest.save(self.path / MANIFEST)
 
     @property
     def is_finished(self) -> bool:
         """Whether the run has ended, and its model is there whole."""
-        return bool(self.path and self.record.get("status") == "finished" and zipfile.is_zipfile(self.path / MODEL))
+        return bool(self.is_chief and self.record.get("status") == "finished" and zipfile.is_zipfile(self.path / MODEL))
 
     @property
     def has_tables(self) -> bool:
         """Whether the history and the curves are there whole. The user may have added to them."""
-        assert self.path
         history, curves = (
             path.read_bytes() if path.exists() else b"" for path in (self.path / HISTORY, self.path / CURVES)
         )
@@ -125,7 +128,7 @@ class RunFolder:
             raise UsageError(
                 f"{self.path} holds this run after {epochs} epochs. Ask for more, or choose another --out."
             )
-        if not self.path:
+        if not self.is_chief:
             return
         if not self.is_finished:
             raise UsageError(f"{self.path / MODEL} is lost. Run the first command again, which writes it anew.")
@@ -138,12 +141,12 @@ class RunFolder:
 
     def update(self, **fields: Any) -> None:
         self.record |= json.loads(json.dumps(fields))
-        if self.path:
+        if self.is_chief:
             files.write_json(self.path / RUN.record, self.record)
 
     def load_checkpoint(self, first: Arrays) -> Arrays:
         """The stored state, which must be like the `first`, or that one if there is none."""
-        if not self.path:
+        if not self.is_chief:
             return first
         path = self.path / CHECKPOINT
         usable = f"The run is finished, so use its {MODEL}, or choose another --out."
@@ -164,12 +167,12 @@ class RunFolder:
         except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
             remedy = usable if self.is_finished else "Delete it to start the run again."
             raise UsageError(f"{path} is damaged ({error}). {remedy}") from error
-        check_format(path, found, RUN.version)
+        check_format(path, found)
         return state
 
     def save_checkpoint(self, state: Arrays) -> None:
         """The history goes inside, so that the two can never disagree. `history.csv` is a copy."""
-        if not self.path:
+        if not self.is_chief:
             return
         with files.replacing(self.path / CHECKPOINT) as partial:
             metadata = {"format": str(self.record["format"]), "history": json.dumps(self.history)}
@@ -178,7 +181,7 @@ class RunFolder:
         self.save_tables(draw=False)
 
     def save_tables(self, draw: bool = True) -> None:
-        if not (self.path and self.history):
+        if not (self.is_chief and self.history):
             return
         try:
             files.write_csv(self.path / HISTORY, self.history)
@@ -188,7 +191,7 @@ class RunFolder:
             note(f"{error.filename} is in use, so it is not updated. The same command writes it anew at the end.")
 
     def save_model(self, net: Net) -> None:
-        if self.path:
+        if self.is_chief:
             with files.replacing(self.path / MODEL) as partial:
                 net.save(partial)
 

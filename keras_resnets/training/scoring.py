@@ -6,21 +6,21 @@ from typing import Any
 import numpy as np
 from keras import ops
 
-from keras_resnets.data.decoding import ahead
-from keras_resnets.data.shelf import Decoded
+from keras_resnets._backend.threads import ahead
+from keras_resnets.data.dataset import Dataset
 from keras_resnets.tasks import calibration
-from keras_resnets.training.batches import Sharding, evaluation_batches
+from keras_resnets.training.batches import evaluation_batches
 from keras_resnets.training.engines import Engine
+from keras_resnets.training.sharding import Sharding
 from keras_resnets.training.step import Step
 
-HeldOut = dict[str, tuple[Decoded, np.ndarray]]
 Outputs = tuple[np.ndarray, np.ndarray]  # the logits and the labels of a batch
 
 _MOST_LOGITS = 2**24  # to keep in memory
 
 
 class Scorer:
-    def __init__(self, engine: Engine, step: Step, held_out: HeldOut, sharding: Sharding) -> None:
+    def __init__(self, engine: Engine, step: Step, held_out: dict[str, Dataset], sharding: Sharding) -> None:
         self.engine, self.step, self.held_out, self.sharding = engine, step, held_out, sharding
         self._kept: dict[str, list[Outputs]] = {}
 
@@ -57,7 +57,8 @@ class Scorer:
         return float(ops.sum(self.step.task.loss(ops.convert_to_tensor(logits), targets, 0.0)))
 
     def _outputs(self, split: str, most: int | None) -> Iterable[Outputs]:
-        images, labels = self.held_out[split]
+        images = self.held_out[split]
+        labels = images.labels
         size, count = self.sharding.batch_size, min(most or len(labels), len(labels))
 
         def computed() -> Iterator[Outputs]:

@@ -12,7 +12,7 @@ from keras_resnets._backend import tracing
 from keras_resnets._backend.tensors import Tensor
 from keras_resnets.recipes import Phase, Recipe
 from keras_resnets.tasks import Task
-from keras_resnets.training.augment import shift_and_flip, shrink
+from keras_resnets.training.augmentations import augment, shrink
 from keras_resnets.training.flat import FlatNet, Vectors
 from keras_resnets.training.optimizers import OPTIMIZERS, Update
 
@@ -66,11 +66,8 @@ class Step:
 
     def gradients(self, state: Tensors, batch: Tensors, phase: Phase) -> Tensors:
         """One replica's share of the gradient, of the change in BN's averages, and of the totals."""
-        images, recipe = ops.cast(batch["images"], "float32"), self.recipe
-        if recipe.shift or recipe.flip:
-            images = shift_and_flip(images, batch["shifts"], batch["flips"], batch["fill"])
-        if recipe.colour_noise:
-            images += batch["tints"][:, None, None, :]
+        recipe = self.recipe
+        images = augment(ops.cast(batch["images"], "float32"), recipe, batch, batch["fill"], on_device=True)
         if phase.size != 1:
             images = shrink(images, phase.size)
         scale = state["loss_scale"][0] if self.scales_loss else 1.0

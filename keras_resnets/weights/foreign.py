@@ -9,9 +9,10 @@ import ml_dtypes  # noqa: F401 (teaches NumPy the bfloat16 of some files)
 import safetensors.numpy
 from PIL import Image
 
-from keras_resnets.data.card import Card
-from keras_resnets.data.transform import Transform
 from keras_resnets.errors import UsageError
+from keras_resnets.images.transform import Transform
+from keras_resnets.metadata import Card
+from keras_resnets.migration.models import card_from
 from keras_resnets.nets import names
 from keras_resnets.nets.architecture import expand
 from keras_resnets.nets.model import unseen_fields
@@ -77,7 +78,7 @@ def _timm(trained: Trained, config: dict[str, Any]) -> Trained:
         labels = [labels.get(str(number), number) for number in range(trained.classes or 0)]
     card = Card(transform, tuple(map(str, labels)) or None, settings.get("license"), _GIVEN, test_transform)
     if ours := config.get(OUR_KEY):
-        card, options["classifier_activation"] = Card.from_json(ours["card"]), ours["activation"]
+        card, options["classifier_activation"] = card_from(ours["card"]), ours["activation"]
     return replace(
         trained,
         options=options | ({} if trained.classes else {"include_top": False, "pooling": "avg"}),

@@ -89,10 +89,10 @@ def dialect_of(names: Collection[str]) -> Dialect:
     return dialect._replace(**_AFTER_A_POOL) if any(name.endswith("downsample.2.weight") for name in names) else dialect
 
 
-def timm_dialect(net: Architecture) -> Dialect:
-    dialect = TORCHVISION if net.placement == TORCHVISION.placement else TIMM_V2
-    dialect = dialect._replace(stems=(dialect.stems[len(STEMS[net.stem].convs) > 1],))
-    is_after_a_pool = net.downsample == "average_pool" and net.placement == TORCHVISION.placement
+def timm_dialect(arch: Architecture) -> Dialect:
+    dialect = TORCHVISION if arch.placement == TORCHVISION.placement else TIMM_V2
+    dialect = dialect._replace(stems=(dialect.stems[len(STEMS[arch.stem].convs) > 1],))
+    is_after_a_pool = arch.downsample == "average_pool" and arch.placement == TORCHVISION.placement
     return dialect._replace(**_AFTER_A_POOL) if is_after_a_pool else dialect
 
 

@@ -9,11 +9,12 @@ from pathlib import Path
 import h5py
 import keras
 
-from keras_resnets._support import records
+from keras_resnets._support import records, sidecars
 from keras_resnets._support.files import PathLike, as_path, json_object
-from keras_resnets.data.card import Card
-from keras_resnets.data.memory import Memory
+from keras_resnets._support.progress import note
 from keras_resnets.errors import DownloadError, UsageError
+from keras_resnets.metadata import Seen
+from keras_resnets.migration.models import card_from, load_card
 from keras_resnets.nets.model import ResNet, deep_recursion, read_description
 from keras_resnets.nets.net import CARD, net_of
 from keras_resnets.weights import foreign
@@ -65,8 +66,11 @@ def load_saved(path: Path) -> keras.Model | None:
         raise
     except Exception as error:  # zipfile, json, h5py and Keras each raise their own
         raise UsageError(f"{path} is damaged, or is not a model that Keras can open: {error}.{remedy}") from error
-    if isinstance(model, ResNet) and model.card.memory.unrecorded is not None:
-        model.adopt(replace(model.card, memory=Memory({}, record.get("settings", {}) if model.is_trained else None)))
+    if isinstance(model, ResNet) and not model.card.seen and model.card.seen.unrecorded is not None:
+        model.adopt(replace(model.card, seen=Seen(unrecorded=record.get("settings", {}) if model.is_trained else None)))
+    if hasattr(model, CARD) and "transform" in (beside := sidecars.read_beside(path)):
+        net = net_of(model)
+        net.card = replace(net.card, seen=card_from(beside).seen)
     return model
 
 
@@ -79,7 +83,7 @@ def _load_keras(path: Path) -> keras.Model:
         with deep_recursion():
             model = keras.saving.load_model(path, compile=False, safe_mode=True)
         with archive.open("model.weights.h5") as file, h5py.File(file) as weights:
-            if card := Card.read(weights.get(f"{CARD}/vars", {})):
+            if card := load_card(weights.get(f"{CARD}/vars", {})):
                 net_of(model).card = card
     return model
 
@@ -93,27 +97,34 @@ def _load_weights(path: Path) -> ResNet:
 
 def _from_hub(source: str) -> Trained:
     """Downloads once. Afterwards the hub's cache serves the files, with or without a network."""
-    from huggingface_hub import errors, hf_hub_download
+    from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
 
     repository, _, revision = source.removeprefix("hf://").partition("@")
 
-    def fetch(name: str, required: bool = True) -> Path | None:
+    def fetch(name: str) -> Path:
+        return Path(hf_hub_download(repository, name, revision=revision or None))
+
+    def exists(name: str) -> bool:
+        """Only the hub's own answer, now or from the cache, says that a file does not. An outage is an error."""
         try:
-            return Path(hf_hub_download(repository, name, revision=revision or None))
-        except errors.EntryNotFoundError as error:
-            if not required:
-                return None
-            if name == foreign.WEIGHTS and isinstance(error, errors.RemoteEntryNotFoundError):
-                raise _pickle_error(f"{source} has no {name}. A pytorch_model.bin") from error
-            raise
+            return bool(fetch(name))
+        except errors.RemoteEntryNotFoundError:
+            return False
+        except errors.LocalEntryNotFoundError:
+            if try_to_load_from_cache(repository, name, revision=revision or None) is None:
+                raise
+            return False
 
     try:
         config = fetch(foreign.CONFIG)
-        assert config
-        fetch(foreign.WEIGHTS)
-        fetch("README.md", required=False)
+        if not exists(foreign.WEIGHTS):
+            raise _pickle_error(f"{source} has no {foreign.WEIGHTS}. A pytorch_model.bin")
         if "model_type" in config.read_text("utf-8"):
-            fetch(foreign.PROCESSOR, required=False)
+            exists(foreign.PROCESSOR)
+        try:
+            exists("README.md")
+        except errors.LocalEntryNotFoundError:  # a cache that another library filled lacks it
+            note(f"The README of {source} could not be downloaded, so its licence may be missing.")
     except UsageError:
         raise
     except Exception as error:  # the hub's and its HTTP client's
@@ -130,6 +141,8 @@ def _from_folder(folder: Path, source: str) -> Trained:
             raise _pickle_error(folder / "pytorch_model.bin")
         raise UsageError(f"{folder} holds no model: neither model.keras, nor {foreign.WEIGHTS} with {foreign.CONFIG}.")
     trained, readme = foreign.read_repository(folder, source), folder / "README.md"
+    if trained.card and "transform" in (beside := sidecars.read_beside(folder)):
+        trained = replace(trained, card=replace(trained.card, seen=card_from(beside).seen))
     stated = readme.exists() and re.search(r"^license: *(\S+)", readme.read_text("utf-8", "replace"), re.MULTILINE)
     return trained.licensed(stated[1]) if stated else trained
 

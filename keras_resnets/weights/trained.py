@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from keras_resnets.data.card import Card
 from keras_resnets.errors import UsageError, some
+from keras_resnets.metadata import Card
 from keras_resnets.nets.architecture import Architecture
-from keras_resnets.nets.changes import Changes
+from keras_resnets.nets.customizations import Customizations
 from keras_resnets.nets.layers import IMAGENET_MEAN, IMAGENET_STD
 from keras_resnets.nets.model import ResNet, unseen_fields
 from keras_resnets.weights.naming import Namer
@@ -34,7 +34,7 @@ class Trained:
     card: Card | None = None
     mean: Any = IMAGENET_MEAN
     std: Any = IMAGENET_STD
-    changes: Changes = field(default_factory=dict)
+    customizations: Customizations = field(default_factory=dict)
 
     @property
     def classes(self) -> int | None:
@@ -44,33 +44,33 @@ class Trained:
     def licensed(self, licence: str) -> "Trained":
         return replace(self, card=self.card and replace(self.card, licence=licence))
 
-    def complete(self, net: Architecture, given: Collection[str]) -> Architecture:
+    def complete(self, arch: Architecture, given: Collection[str]) -> Architecture:
         """The architecture with these weights' classes and input shape, unless the caller gave others."""
         if "classes" not in given and self.classes:
-            net = replace(net, classes=self.classes)
+            arch = replace(arch, classes=self.classes)
         stem = self.tensors.get(self.name("stem_conv", "kernel"))
         if "input_shape" not in given and stem is not None and stem.ndim == 4:
-            size = self.card.transform.size if self.card and net.include_top else net.input_shape[:2]
-            net = replace(net, input_shape=(*size, stem.shape[2]))
+            size = self.card.transform.size if self.card and arch.include_top else arch.input_shape[:2]
+            arch = replace(arch, input_shape=(*size, stem.shape[2]))
         # The chance of dropping a branch is a matter of training. What the weights compute stays as it was.
-        factors = self.trained_with.get("test_factors", (1.0,) * len(net.survival))
-        is_usual = factors == net.survival or len(factors) != len(net.survival)
-        return replace(net, branch_factors=() if is_usual else factors)
+        factors = self.trained_with.get("test_factors", (1.0,) * len(arch.survival))
+        is_usual = factors == arch.survival or len(factors) != len(arch.survival)
+        return replace(arch, branch_factors=() if is_usual else factors)
 
-    def changes_for(self, net: Architecture, keep_head: bool = True) -> Changes:
+    def customizations_for(self, arch: Architecture, keep_head: bool = True) -> Customizations:
         """The changes to the source's layers, as far as this net has the same ones."""
-        same_activation = net.classifier_activation == self.options.get("classifier_activation")
-        changes = {role: change for role, change in self.changes.items() if role != "classifier"}
-        if keep_head and net.classes == self.classes and (head := self.changes.get("classifier")):
+        same_activation = arch.classifier_activation == self.options.get("classifier_activation")
+        customizations = {role: change for role, change in self.customizations.items() if role != "classifier"}
+        if keep_head and arch.classes == self.classes and (head := self.customizations.get("classifier")):
             config = {key: value for key, value in head["config"].items() if key != "activation" or same_activation}
-            changes["classifier"] = head | {"config": config}
-        return changes
+            customizations["classifier"] = head | {"config": config}
+        return customizations
 
     def load_into(self, model: ResNet, mean: Any = None, std: Any = None, keep_head: bool = True) -> None:
         """Fill every variable from a tensor and use every tensor, apart from a head for other classes."""
         model.check_fit(self.trained_with)
-        net = model.architecture
-        keep_head = keep_head and net.include_top and net.classes == self.classes
+        arch = model.architecture
+        keep_head = keep_head and arch.include_top and arch.classes == self.classes
         head = self.name("classifier", "bias").removesuffix("bias")
         given = {name for name, value in (("mean", mean), ("std", std)) if value is not None}
         variables = {
@@ -83,8 +83,8 @@ class Trained:
             for named in (variables, self.tensors)
         )
         mean, std = (np.asarray(own if given is None else given) for own, given in ((self.mean, mean), (self.std, std)))
-        mean, std = self._adapt_stem(tensors, net.input_shape[2], mean, std)
-        self._check(variables, tensors, net.name)
+        mean, std = self._adapt_stem(tensors, arch.input_shape[2], mean, std)
+        self._check(variables, tensors, arch.name)
         if model.normalization:
             model.normalize_with(mean, std)
         for name, variable in variables.items():
@@ -92,7 +92,7 @@ class Trained:
         if self.card:
             model.adopt(replace(self.card if keep_head else self.card.headless(), given=self.card.given | given))
 
-    def _check(self, variables: dict[str, Any], tensors: dict[str, np.ndarray], net: str) -> None:
+    def _check(self, variables: dict[str, Any], tensors: dict[str, np.ndarray], arch: str) -> None:
         problems = {
             "Missing from the file": [name for name in variables if name not in tensors],
             "Unused in the file": sorted(tensors.keys() - variables.keys()),
@@ -103,7 +103,7 @@ class Trained:
             ],
         }
         if lines := [f"{problem}: {some(names, 30)}" for problem, names in problems.items() if names]:
-            raise UsageError("\n  ".join([f"{self.source} does not fit {net}.", *lines]))
+            raise UsageError("\n  ".join([f"{self.source} does not fit {arch}.", *lines]))
 
     def _adapt_stem(self, tensors: dict[str, np.ndarray], channels: int, mean: Any, std: Any) -> tuple[Any, Any]:
         """Rewrite the stem for another number of channels. Gives their mean and std.
@@ -127,12 +127,12 @@ class Trained:
 
 
 def trained_of(model: ResNet, source: str = "The model") -> Trained:
-    net, name = model.architecture, "{}/{}".format
+    arch, name = model.architecture, "{}/{}".format
     tensors = {
         name(model.role(layer), weight.name): weight.numpy()
         for layer in model.layers
         for weight in (layer.weights if layer is not model.normalization else ())
     }
     statistics = {w.name: w.numpy() / 255 for w in model.normalization.weights} if model.normalization else {}
-    known = (unseen_fields(net), net.keywords(), model.card)
-    return Trained(source, tensors, name, *known, **statistics, changes=model.find_changes())
+    known = (unseen_fields(arch), arch.keywords(), model.card)
+    return Trained(source, tensors, name, *known, **statistics, customizations=model.find_customizations())

@@ -11,7 +11,7 @@ from keras_resnets._support.files import PathLike
 from keras_resnets.errors import UsageError, check_choice, some
 from keras_resnets.nets.architecture import Architecture, check_input_shape, expand, keyword_names
 from keras_resnets.nets.assembly import build_chain
-from keras_resnets.nets.changes import in_layers
+from keras_resnets.nets.customizations import in_layers
 from keras_resnets.nets.model import ResNet, deep_recursion
 from keras_resnets.nets.sizes import check_size
 from keras_resnets.nets.stems import STEMS
@@ -153,17 +153,17 @@ def from_pretrained(source: PathLike, **options: Unpack[Options]) -> ResNet:
     return build(**{**trained.options, **options, "weights": trained})
 
 
-def find_trained(weights: PathLike | Trained, net: Architecture | None = None) -> Trained:
+def find_trained(weights: PathLike | Trained, arch: Architecture | None = None) -> Trained:
     """`net` tells which of the published weights a name such as `"imagenet"` means."""
     if isinstance(weights, Trained):
         return weights
     if not (isinstance(weights, str) and weights in CATALOGUE):
         return read_trained(weights)
     table = CATALOGUE[weights]
-    if net is None or net.name not in table:
-        wanted = f"{net.name} has no {weights} weights" if net else f"{weights!r} does not name one net"
+    if arch is None or arch.name not in table:
+        wanted = f"{arch.name} has no {weights} weights" if arch else f"{weights!r} does not name one net"
         raise UsageError(f"{wanted}. These nets have them: {some(table)}.")
-    return read_trained(table[net.name].place).licensed(table[net.name].licence)
+    return read_trained(table[arch.name].place).licensed(table[arch.name].licence)
 
 
 def build(depth: int | None = None, **options: Any) -> ResNet:
@@ -175,32 +175,37 @@ def build(depth: int | None = None, **options: Any) -> ResNet:
     if tensor is not None:
         options["input_shape"] = _tensor_shape(tensor, options.get("input_shape"))
     check_input_shape(options.get("input_shape"))
-    net = expand(50 if depth is None and options.get("stages") is None else depth, **options)
-    check_size(net)
-    trained = None if weights is None else find_trained(weights, net)
+    arch = expand(50 if depth is None and options.get("stages") is None else depth, **options)
+    check_size(arch)
+    trained = None if weights is None else find_trained(weights, arch)
     if test_size:
         if not (trained and trained.card and trained.card.test_transform):
             raise UsageError("test_size needs weights whose publisher states one.")
         trained = replace(trained, card=replace(trained.card, transform=trained.card.test_transform))
     if trained:
-        net = trained.complete(net, given=[key for key, value in options.items() if value is not None])
+        arch = trained.complete(arch, given=[key for key, value in options.items() if value is not None])
 
     prefix = f"{name}_" if name else ""
-    changes = trained.changes_for(net) if trained else {}
-    chain = in_layers(build_chain(net, prefix), changes, prefix)
+    customizations = trained.customizations_for(arch) if trained else {}
+    chain = in_layers(build_chain(arch, prefix), customizations, prefix)
     inputs = [tensor] if tensor is None else keras.utils.get_source_inputs(tensor)
     # A ResNet is saved as its architecture, which would leave out the caller's layers before it.
     outputs = None if inputs[0] is tensor else chain(tensor)
     model = ResNet(
-        net, name=name, prefix=prefix, chain=chain, images=tensor if outputs is None else None, changes=changes
+        arch,
+        name=name,
+        prefix=prefix,
+        chain=chain,
+        images=tensor if outputs is None else None,
+        customizations=customizations,
     )
     if trained:
         trained.load_into(model, mean, std)
     elif mean is not None or std is not None:
         model.normalize_with(mean, std)
-    if STEMS[net.stem].stride > 1 and model.stage_outputs[-1].shape[1:3] == (1, 1):
+    if STEMS[arch.stem].stride > 1 and model.stage_outputs[-1].shape[1:3] == (1, 1):
         warnings.warn(
-            f'The ImageNet stem shrinks {net.input_shape[:2]} pixels to one. Use stem="cifar" or larger images.',
+            f'The ImageNet stem shrinks {arch.input_shape[:2]} pixels to one. Use stem="cifar" or larger images.',
             stacklevel=3,
         )
     if outputs is None:

@@ -37,8 +37,8 @@ def listed_names() -> list[str]:
 def measured(name: str) -> dict[str, Any]:
     from keras_resnets.nets import architecture, names, sizes
 
-    net = architecture.expand(**names.parse(name, as_in_timm=True) or {})
-    return {"name": name, "depth": net.depth, "image_size": net.input_shape[0], **sizes.measure(net)._asdict()}
+    arch = architecture.expand(**names.parse(name, as_in_timm=True) or {})
+    return {"name": name, "depth": arch.depth, "image_size": arch.input_shape[0], **sizes.measure(arch)._asdict()}
 
 
 if __name__ == "__main__":

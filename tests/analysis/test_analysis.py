@@ -15,7 +15,7 @@ import keras_resnets as kr
 from keras_resnets import analysis
 from keras_resnets._backend import tracing
 from keras_resnets.analysis.summary import error_interval
-from keras_resnets.data.images import read
+from keras_resnets.images.reading import read
 from keras_resnets.inference import forward
 from keras_resnets.nets.branches import PLACEMENTS
 

@@ -10,7 +10,7 @@ from helpers import photo_folder, python
 
 import keras_resnets as kr
 from keras_resnets.data import Split, tfds
-from keras_resnets.data.images import read
+from keras_resnets.images.reading import read
 
 
 def contents(split):
@@ -149,11 +149,12 @@ class Shades(tfds.core.GeneratorBasedBuilder):
         return tfds.core.DatasetInfo(builder=self, features=features, supervised_keys=("image", "label"))
 
     def _split_generators(self, manager):
-        return {"train": self._generate_examples(40), "validation": self._generate_examples(10)}
+        return {"train": self._generate_examples(40), "validation": self._generate_examples(10),
+                "test": self._generate_examples(50, secret=True)}
 
-    def _generate_examples(self, count):
+    def _generate_examples(self, count, secret=False):
         for i in range(count):
-            yield i, {"image": np.full((8, 8, 3), (200, 20)[i % 2] + i, np.uint8), "label": i % 2}
+            yield i, {"image": np.full((8, 8, 3), (200, 20)[i % 2] + i, np.uint8), "label": -1 if secret else i % 2}
 
 class ShadesInArrays(Shades):
     pass
@@ -182,8 +183,8 @@ def test_tfds_sets_prepared_by_tfds_itself(tmp_path, monkeypatch):
     next(tmp_path.glob("shades/*/*validation*")).touch()
     read.clear()
     assert len(kr.load_data("shades").split("val")) == len(read) == 10
-    unseen = replace(data, splits={"val": Split(data.split("train").images[:10], data.split("val").labels)})
-    assert unseen.fingerprint() != data.only("val").fingerprint()
+    other = replace(data, splits={"val": Split(data.split("train").images[:10], data.split("val").labels)})
+    assert other.scanned().fingerprint(data.classes) != data.only("val").scanned().fingerprint(data.classes)
     assert kr.train("shades", "resnet8", batch_size=8, epochs=8).accuracy == 1
     with pytest.raises(kr.UsageError, match="nor a TensorFlow Datasets name"):
         kr.load_data("no_such_set")
@@ -199,3 +200,12 @@ def test_a_failed_download_says_what_to_do(tmp_path, monkeypatch):
     monkeypatch.setattr(download.DownloadManager, "download_and_extract", offline)
     with pytest.raises(kr.UsageError, match=r"TFDS_DATA_DIR.*no route to host"):
         kr.load_data("cifar10")
+
+
+def test_under_jax_tensorflow_is_kept_off_the_gpus_before_tfds_runs(monkeypatch):
+    hidden = []
+    monkeypatch.setattr(tfds.startup, "backend", lambda: "jax")
+    monkeypatch.setattr(tf.config, "set_visible_devices", lambda *arguments: hidden.append(arguments))
+    with pytest.raises(kr.UsageError):
+        kr.load_data("no_such_set")
+    assert hidden == [([], "GPU")]

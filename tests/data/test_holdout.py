@@ -1,18 +1,18 @@
-"""A score is of images that the weights never trained on."""
+"""A score is of images that the weights never trained on, nor on their like."""
 
+import json
+import re
 import shutil
 from pathlib import Path
 
 import keras
 import numpy as np
+import pandas as pd
 import pytest
-from helpers import static, write_folder
-from hypothesis import given
-from hypothesis import strategies as st
+from helpers import scenes, static, write_folder
+from PIL import Image, ImageEnhance
 
 import keras_resnets as kr
-from keras_resnets.data import holdout
-from keras_resnets.data.memory import Memory
 
 BY_HEART = kr.recipes.FAST.replace(epochs=30, batch_size=32, shift=0, flip=False, label_smoothing=0.0)
 IMAGES, LABELS = static(160), np.array(list("wxyz") * 40)
@@ -30,45 +30,6 @@ def run(tmp_path_factory):
 @pytest.fixture
 def photos(run):
     return shutil.copytree(run.folder.parent / "photos", Path("photos"))
-
-
-def sides(data):
-    """The side of each image, by its bytes. No image may have two."""
-    found = {(image.tobytes(), name == "train") for name, split in data.splits.items() for image in split.images}
-    assert len(found) == len(dict(found))
-    return dict(found)
-
-
-@given(st.integers(0, 2**32), st.integers(2, 4), st.lists(st.sampled_from(["add", "rename", "copy"]), max_size=5))
-def test_no_image_is_on_both_sides_or_moves_as_photos_are_added_renamed_and_copied(seed, classes, events):
-    random = np.random.default_rng(seed)
-    images, labels = static(25 * classes, 2, seed), np.arange(25 * classes) % classes
-    known = {}
-    for event in ["rename", *events]:
-        if event == "rename":  # a name decides only the place in the listing
-            order = random.permutation(len(labels))
-            images, labels = images[order], labels[order]
-        else:  # a copy may even be put into another class
-            more = static(9, 2, random) if event == "add" else images[random.choice(len(images), 9)]
-            images, labels = np.concatenate([more, images]), np.concatenate([random.choice(classes, 9), labels])
-        data = kr.load_data((images, labels))
-        for splits in (*(holdout.for_training(data, Memory(), share) for share in (0, 0.1)), holdout.for_search(data)):
-            assert sum(map(len, splits.splits.values())) == len(labels)
-            assert all(known.setdefault(image, side) == side for image, side in sides(splits).items())
-
-
-@given(st.integers(0, 2**32), st.lists(st.integers(1, 4), min_size=2, max_size=5).filter(lambda sizes: max(sizes) > 1))
-def test_a_tiny_set_keeps_each_class_and_holds_something_out(seed, sizes):
-    labels = np.repeat(np.arange(len(sizes)), sizes)
-    data = kr.load_data((np.tile(static(len(labels), 2, seed), (2, 1, 1, 1)), np.tile(labels, 2)))
-    splits = holdout.for_training(data, Memory(), 0)
-    assert set(splits.split("train").labels) == set(labels)
-    assert set(sides(splits).values()) == {True, False}
-
-
-def test_about_a_fifth_is_held_out():
-    data = holdout.for_training(kr.load_data((static(5000, 2), np.arange(5000) % 2)), Memory(), 0)
-    assert len(data.split("test")) == pytest.approx(1000, abs=90)
 
 
 def test_evaluate_gives_the_runs_own_score_on_every_form_of_the_data_and_the_model(run, photos):
@@ -92,7 +53,7 @@ def test_evaluate_gives_the_runs_own_score_on_every_form_of_the_data_and_the_mod
 
 def test_the_training_images_are_scored_only_on_request(run, photos):
     assert kr.evaluate(run.model, photos, split="train").accuracy > 0.7
-    learned = holdout.for_training(kr.load_data((IMAGES, LABELS)), Memory(), 0).only("train")
+    learned = kr.load_data((IMAGES, LABELS)).hold_out("test", 0.2).only("train")
     with pytest.raises(kr.UsageError, match=r"trained on all.*--split train"):
         kr.evaluate(run.model, learned)
 
@@ -128,3 +89,118 @@ def test_a_run_knows_renamed_photos_and_notices_an_edit_that_keeps_the_size():
     Path("photos/x/00.bmp").replace("photos/x/1.bmp")
     with pytest.raises(kr.UsageError, match="fingerprint"):
         kr.train("photos", "resnet8", epochs=1, out="run")
+
+
+def tiny(outputs=2):
+    layers = [keras.layers.Rescaling(1 / 255), keras.layers.Flatten(), keras.layers.Dense(outputs, "softmax")]
+    return keras.Sequential([keras.Input((8, 8, 3)), *layers])
+
+
+def scored(model, data, **options):
+    kr.evaluate(model, data, csv="scored.csv", **options)
+    return sorted(Path(file).stem for file in pd.read_csv("scored.csv").file)
+
+
+COPIES = {
+    "saved again": lambda photo: photo,
+    "shrunk": lambda photo: photo.reduce(2),
+    "brightened": lambda photo: ImageEnhance.Brightness(photo).enhance(1.25),
+    "grey": lambda photo: photo.convert("L"),
+}
+
+
+def test_copies_of_learned_photos_are_not_scored_in_any_file_of_the_model():
+    photos, labels = scenes(30, 160), np.arange(30) % 2
+    run = kr.train(write_folder("photos", photos, labels), tiny(), epochs=1)
+    held_out = scored(run.folder, "photos")
+    assert len(held_out) == 6
+    for name, change in COPIES.items():
+        copies = [np.asarray(change(Image.fromarray(photo))) for photo in photos]
+        assert scored(run.folder, write_folder(name, copies, labels, "jpg")) == held_out
+    further = kr.train((scenes(10, seed=1), labels[:10]), run.folder, epochs=1, out="further")
+    for model in (further.model, *(kr.export(run.folder, name).path for name in ("a.onnx", "a.keras"))):
+        assert scored(model, "shrunk") == held_out
+    assert kr.evaluate(run.model, (photos.astype("uint16") * 9 + 700, labels)).images == 6
+
+
+def test_a_shipped_file_holds_no_trace_of_the_images_and_says_so_without_its_json(run, photos, capsys):
+    for name in ("a.onnx", "a.keras"):
+        export = kr.export(run.model, name)
+        digests = json.loads(export.card.read_text())["seen"]["digests"]["train"]
+        assert digests[:40].encode() not in export.path.read_bytes()
+        export.card.unlink()
+        assert kr.evaluate(name, photos).images == len(IMAGES)
+        assert "kept no record" in capsys.readouterr().err
+
+
+@pytest.fixture
+def plants():
+    """Four photos of each of 15 plants, and a fifth of each from next week."""
+    write_folder("photos", static(75), ["all"] * 75)
+    plant = np.r_[np.arange(60) // 4, np.arange(15)]
+    return pd.DataFrame({"image": [f"photos/all/{n}.png" for n in range(75)], "label": plant % 2, "Plant_ID": plant})
+
+
+def test_a_model_remembers_its_groups_and_their_column(plants, capsys):
+    run = kr.train(plants[:60], "resnet8", group="plant id", epochs=1, out="run")
+    held_out = {int(name) // 4 for name in scored("run", plants[:60])}
+    expected = sorted(str(60 + plant) for plant in held_out)
+    new, renamed = plants[60:], plants[60:].rename(columns={"Plant_ID": "pot"})
+    backbone = kr.from_pretrained("run", include_top=False, pooling="avg")
+    for model, data, options in (
+        ("run", new, {}),
+        ("run", new.astype({"Plant_ID": float}), {}),
+        ("run", kr.load_data(new), {}),
+        ("run", renamed, {"group": "pot"}),
+        (run.model, (new.image, new.label), {"group": new.Plant_ID}),
+        (keras.Sequential([backbone, keras.layers.Dense(2)]), new, {}),
+        (kr.train((static(20, seed=1), np.arange(20) % 2), "run", epochs=1, out="later").folder, new, {}),
+    ):
+        assert scored(model, data, **options) == expected
+    assert scored(kr.train(new, "run", epochs=1, out="next").folder, new)[0] in expected
+    capsys.readouterr()
+    assert len(scored("run", renamed)) == 15
+    assert "learned groups, and these images have none" in capsys.readouterr().err
+
+
+def test_the_groups_of_another_column_are_other_groups(plants):
+    kr.train(plants[:60], tiny(), group="Plant_ID", epochs=1, out="run")
+    sites = plants[60:].assign(site=np.arange(15) % 4).drop(columns="Plant_ID")
+    assert kr.train(sites, "run", group="site", epochs=1, out="sites").record["results"]
+
+
+def test_a_given_split_is_scored_as_given_and_its_groups_do_not_train(plants, capsys):
+    table = plants.assign(split=["train"] * 72 + ["test"] * 3)
+    run = kr.train(table, tiny(), group="Plant_ID", epochs=1)
+    assert run.record["settings"]["data"]["images"] == {"train": 60, "test": 3}
+    assert (
+        "12 training images are copies or look-alikes of held-out ones, or of their groups" in capsys.readouterr().err
+    )
+    assert kr.evaluate(run.model, table).images == 3
+
+
+def test_a_run_starts_by_saying_what_it_found(capsys):
+    photos = scenes(24)
+    write_folder("photos", photos, ["ash"] * 18 + ["elm"] * 6)
+    write_folder("photos", photos[:1], ["elm"], "jpg", prefix="twin")
+    kr.train("photos", tiny(), epochs=1)
+    said = capsys.readouterr().err
+    assert re.search(r"Found 25 images: \d+ in train, \d in test", said)
+    assert "smallest classes are elm (" in said
+    assert "2 images are copies or look-alikes" in said
+    assert "photos/ash/0.png, photos/elm/twin0.jpg" in said
+    assert "from scratch" in said
+
+
+def test_a_score_says_when_its_images_chose_the_model(capsys):
+    data = IMAGES[:40], LABELS[:40]
+    run = kr.train(data, tiny(4), epochs=2, callbacks=[keras.callbacks.EarlyStopping(restore_best_weights=True)])
+    assert run.record["results"]["val"]["chose_the_model"]
+    assert "may flatter" in capsys.readouterr().err
+    kr.evaluate(run.folder, data)
+    assert "chose this model by these images" in capsys.readouterr().err
+
+
+def test_a_report_on_the_training_split_says_so_under_each_of_its_names(run, photos):
+    kr.evaluate(run.model, photos, split="training", report="report.html")
+    assert "may have trained on" in Path("report.html").read_text()

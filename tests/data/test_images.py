@@ -4,15 +4,16 @@ import imagecodecs
 import numpy as np
 import pytest
 import tifffile
-from helpers import outputs, write_folder
+from helpers import outputs, python, write_folder
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
 import keras_resnets as kr
-from keras_resnets.data import Split, decoding, formats, images
 from keras_resnets.data.arrays import as_images
-from keras_resnets.data.images import read
+from keras_resnets.images import formats, identity, reading
+from keras_resnets.images.pixels import choose_range
+from keras_resnets.images.reading import read
 
 UPRIGHT = np.zeros((32, 48, 3), np.uint8)
 UPRIGHT[:16, :24], UPRIGHT[:16, 24:], UPRIGHT[16:, :24] = (200, 30, 30), (30, 200, 30), (30, 30, 200)
@@ -71,7 +72,7 @@ def test_a_huge_image_is_refused_before_decoding(tmp_path, monkeypatch):
     Image.fromarray(UPRIGHT).save(path := tmp_path / "a.png")
     path.write_bytes(path.read_bytes()[:60])  # only the header is left
     with pytest.raises(kr.UsageError, match=r"a\.png: 48 x 32 is past the limit"):
-        list(decoding.each(lambda source: read(source, 3), [path], ""))
+        list(reading.each(lambda source: read(source, 3), [path], ""))
 
 
 sides = st.integers(1, 90)
@@ -109,7 +110,7 @@ DEEP = {
 @pytest.mark.parametrize("name", DEEP)
 def test_deep_files_of_a_narrow_range_keep_every_level(name):
     DEEP[name](name, np.dstack([1000 + GREY] * 3).astype("uint16"))
-    pixel_range = Split([Path(name)], np.zeros(1, int)).pixel_range()
+    pixel_range = choose_range([reading.load(Path(name))])
     np.testing.assert_array_equal(read(Path(name), 3, pixel_range=pixel_range), np.dstack([GREY] * 3))
 
 
@@ -148,9 +149,9 @@ def test_the_range_travels_with_the_model_and_is_not_chosen_again():
 def test_bands_are_kept_or_the_file_is_refused_by_name(count, write):
     write(BANDS[..., :count])
     np.testing.assert_array_equal(read(Path("a.tif"), count), BANDS[..., :count])
-    assert images.measure(Path("a.tif")).channels == count
+    assert reading.measure(Path("a.tif")).channels == count
     with pytest.raises(kr.UsageError, match=f"a.tif: it has {count} channels, but the model takes 3"):
-        list(decoding.each(lambda source: read(source, 3), [Path("a.tif")], ""))
+        list(reading.each(lambda source: read(source, 3), [Path("a.tif")], ""))
 
 
 @pytest.mark.parametrize("orientation", STORED)
@@ -166,5 +167,24 @@ def test_an_image_has_one_digest_in_every_lossless_form():
             picture.save(name)
         picture.convert("RGBA").save("alpha.tif")
         forms = [*map(Path, ("a.png", "a.bmp", "a.tif", "alpha.tif")), picture, *as_images([pixels / 255])]
-        assert set(map(images.digest, forms)) == {images.digest(pixels)}
-    assert images.digest(pixels[..., :1]) == images.digest(pixels) != images.digest(pixels[::-1])
+        assert set(map(digest, forms)) == {digest(pixels)}
+    assert digest(pixels[..., :1]) == digest(pixels) != digest(pixels[::-1])
+
+
+def digest(source):
+    return identity.digest(reading.load(source))
+
+
+def test_without_the_codecs_extra_a_file_that_needs_it_says_so():
+    imagecodecs.imwrite("deep.png", values := np.dstack([GREY, GREY, 9 * GREY]).astype("uint16"))
+    tifffile.imwrite("lzw.tif", values, compression="lzw", photometric="rgb")
+    tifffile.imwrite("zip.tif", values, compression="zlib", photometric="rgb")
+    code = """
+import sys, pathlib
+sys.modules["imagecodecs"] = None
+from keras_resnets.images import reading
+for result in reading.attempts(reading.load, list(map(pathlib.Path, sys.argv[1:])), ""):
+    print('pip install ".[codecs]"' in str(result), result[0] if isinstance(result[0], str) else result.shape)
+"""
+    lines = python(code, "deep.png", "lzw.tif", "zip.tif").splitlines()
+    assert lines == ["True deep.png", "True lzw.tif", f"False {values.shape}"]

@@ -1,16 +1,12 @@
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 import pytest
 from helpers import static
-from hypothesis import given
-from hypothesis import strategies as st
 from PIL import Image
 
 import keras_resnets as kr
-from keras_resnets.data.card import Card
-from keras_resnets.data.memory import Memory
+from keras_resnets.metadata import Card
 
 ROWS = [
     ("photos/a.png", "rust", "rust miner", "1.5", "ann"),
@@ -136,22 +132,3 @@ def test_a_model_is_not_scored_on_another_column_than_it_learned():
     with pytest.raises(kr.UsageError, match="lacks severity"):
         kr.load_data("set/leaves.csv", card=card)
     assert kr.load_data("set/leaves.csv", label="age", card=card).classes == ("age",)
-
-
-@given(st.lists(st.tuples(st.integers(0, 39), st.integers(0, 11)), min_size=20, max_size=60))
-def test_groups_and_copies_stay_on_one_side(pairs):
-    numbers, groups = np.array(pairs).T
-    split = kr.load_data((static(40)[numbers], numbers % 2), group=groups).split()
-    held = split.draw(0.3, Memory())
-    assert not set(groups[held]) & set(groups[~held])
-    assert not set(numbers[held]) & set(numbers[~held])
-
-
-def test_a_group_keeps_its_side_when_it_grows_and_is_not_scored_once_learned():
-    images, groups = static(200), np.arange(200) % 50
-    few, all_ = (kr.load_data((images[:n], groups[:n] % 2), group=groups[:n]).split() for n in (100, 200))
-    held = few.draw(0.3, Memory())
-    assert 10 < held.sum() < 50
-    assert np.array_equal(all_.draw(0.3, Memory()), np.tile(held, 2))
-    learned = Memory().after(train=all_.digests[[first := held.argmax()]])
-    assert not all_.draw(0.3, learned)[groups == groups[first]].any()

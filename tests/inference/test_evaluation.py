@@ -12,7 +12,8 @@ from scipy.special import softmax
 from sklearn import metrics
 
 import keras_resnets as kr
-from keras_resnets.data import formats
+from keras_resnets._backend import tracing
+from keras_resnets.images import formats
 from keras_resnets.inference import forward
 
 
@@ -153,7 +154,9 @@ def test_a_predictor_traces_twice_for_any_number_of_sizes(monkeypatch):
     assert len(traces) == 2
 
 
-def test_a_model_keeps_its_compiled_function_until_it_changes(monkeypatch):
+@pytest.mark.parametrize("on_host", [True, False], ids=["cpu", "as on a gpu"])
+def test_a_model_keeps_its_compiled_function_until_it_changes(on_host, monkeypatch):
+    monkeypatch.setattr(tracing, "_is_on_host", lambda tensor: on_host)
     model, images, folds, fold = scramble(kr.ResNetV1(8)), static(1, 32), [], forward.fold
     monkeypatch.setattr(forward, "fold", lambda *arguments: folds.append(1) or fold(*arguments))
     kernel = model.get_layer("stage2_unit1_conv1").kernel

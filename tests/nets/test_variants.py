@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import keras_resnets as kr
-from keras_resnets._backend import groups, one_dnn
+from keras_resnets._backend import groups, private
 from keras_resnets.nets import architecture, names, shortcuts
 from keras_resnets.nets.architecture import CHOICES, expand
 from keras_resnets.nets.parts import Setting, Variant
@@ -112,7 +112,7 @@ assert max(a.i for node in onnx.load("a.onnx").graph.node for a in node.attribut
 
 @pytest.mark.parametrize(("count", "stride"), [(4, 1), (16, 2)])
 def test_a_grouped_conv_has_its_gradient_without_onednn(monkeypatch, count, stride):
-    monkeypatch.setattr(one_dnn, "is_on", lambda: False)
+    monkeypatch.setattr(private, "uses_one_dnn", lambda: False)
     x, kernel = tf.random.normal((2, 5, 5, 64)), tf.random.normal((3, 3, 64 // count, 128))
     results = []
     for convolve in (

@@ -8,7 +8,7 @@ from helpers import COMMAND, wait_for
 
 import keras_resnets as kr
 from keras_resnets.nets.branches import PLACEMENTS
-from keras_resnets.search import ResNetHyperModel, trials
+from keras_resnets.search import ResNetHyperModel, oracles
 
 SMALL = {"input_shape": (8, 8, 3), "classes": 3}
 
@@ -58,12 +58,14 @@ def test_seeds_divergence_and_an_unscored_test_split(noise, tmp_path):
 def test_each_oracle_gives_a_shortcut_only_its_own_settings_and_replays(tuner, most, count):
     runs = [[], []]
     for seen in runs:
-        trials._consult(
-            tuner,
-            most,
-            ResNetHyperModel("resnet8"),
-            lambda values, seen=seen: seen.append(values) or len(str(values)) / 200,
-        )
+        hypermodel = ResNetHyperModel("resnet8")
+
+        def score(chosen, seen=seen, hypermodel=hypermodel):
+            seen.append(hypermodel.sample(chosen))
+            return len(str(seen[-1])) / 200
+
+        with oracles.oracle_for(tuner, most, hypermodel) as oracle:
+            oracles.work(oracle, "chief", score)
     assert runs[0] == runs[1]
     assert len(runs[0]) == count
     assert tuner != "grid" or len({str(values) for values in runs[0]}) == 50

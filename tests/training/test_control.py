@@ -4,12 +4,12 @@ from pathlib import Path
 import keras
 import numpy as np
 import pytest
-from helpers import assert_same_weights, outputs, photo_folder, static
+from helpers import assert_same_weights, dataset_of, outputs, photo_folder, static
 
 import keras_resnets as kr
-from keras_resnets.data.shelf import Decoded
-from keras_resnets.training import loop, plan, trainer
-from keras_resnets.training.batches import Colours, Sharding, TrainingBatches
+from keras_resnets.training import loop, plan
+from keras_resnets.training.batches import Colours, TrainingBatches
+from keras_resnets.training.sharding import Sharding
 
 
 def test_the_command_line_sets_any_field_of_the_recipe(short_runs, command):
@@ -109,8 +109,8 @@ def test_adding_a_class_keeps_the_heads_rows_for_the_old_ones():
 
 def batch(images, replicas=1, step=3, **changes):
     sharding = Sharding(12, replicas, range(replicas))
-    decoded, labels = Decoded(list(images), lambda image: image), np.arange(len(images), dtype=np.int32)
-    shards = TrainingBatches(decoded, labels, kr.Recipe(**changes), None, sharding, 0, Colours.of(decoded)).at(step)
+    decoded, labels = dataset_of(images), np.arange(len(images), dtype=np.int32)
+    shards = TrainingBatches(decoded, labels, kr.Recipe(**changes), sharding, 0, Colours.of(decoded)).at(step)
     return {
         name: np.concatenate([shard[name] for shard in shards]) for name in shards[0] if name not in ("seed", "fill")
     }
@@ -130,7 +130,7 @@ def test_a_mixtures_labels_weigh_as_its_pixels_do_on_any_number_of_replicas(mixi
 def test_turning_images_draws_numbers_of_its_own():
     images = static(24)
     plain, upturned, turned = (batch(images, shift=2, **c) for c in ({}, {"flip_vertical": True}, {"rotation": 30}))
-    for name in ("labels", "shifts", "flips"):
+    for name in ("labels", "moves"):
         assert plain[name].tolist() == upturned[name].tolist() == turned[name].tolist()
     same, mirrored = (
         (upturned["images"] == a).all(axis=(1, 2, 3)) for a in (plain["images"], plain["images"][:, ::-1])
@@ -141,7 +141,7 @@ def test_turning_images_draws_numbers_of_its_own():
 
 def test_alternate_flips_mirror_each_image_in_every_other_epoch():
     first, second = (batch(static(12), step=step, alternate_flips=True) for step in (0, 1))
-    flips = [found["flips"][np.argsort(found["labels"])] for found in (first, second)]
+    flips = [found["moves"][:, 2][np.argsort(found["labels"])] for found in (first, second)]
     assert (flips[0] ^ flips[1]).all() and flips[0].sum() == 6
 
 
@@ -157,18 +157,16 @@ def test_frozen_stages_stay_and_small_images_come_first(noise, monkeypatch):
 
 @pytest.mark.parametrize(("side", "images", "shrinks"), [(32, 50_000, True), (32, 1000, False), (8, 50_000, False)])
 def test_fast_has_small_images_first_only_where_that_pays(side, images, shrinks):
-    recipe = plan.choose_recipe(None, kr.recipes.Outline((side, side, 3), "cifar"), False, images)
+    recipe = plan.choose_recipe(plan.Request(None, {}), kr.recipes.Outline((side, side, 3), "cifar"), False, images)
     assert (recipe.sizes[0] < 1, recipe.sizes[-1]) == (shrinks, 1)
 
 
-@pytest.mark.parametrize(("version", "scored"), [(1, [13, 13]), (2, [4, 13])])
-def test_only_a_shuffled_test_split_is_scored_in_part_before_the_last_epoch(version, scored, noise, monkeypatch):
+def test_the_test_split_is_scored_in_part_before_the_last_epoch(noise, monkeypatch):
     counts, score = [], loop.Loop.score
     monkeypatch.setattr(loop, "GLANCE", 4)
-    monkeypatch.setattr(trainer, "_format_for", lambda folder: version)
     monkeypatch.setattr(loop.Loop, "score", lambda *a, **k: counts.append((found := score(*a, **k))["images"]) or found)
     kr.train(noise, "resnet8", epochs=2)
-    assert counts[:2] == scored
+    assert counts[:2] == [4, 13]
 
 
 def test_class_folders_can_be_read_as_several_labels():

@@ -3,20 +3,24 @@ import os
 import socket
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import safetensors.numpy
 import tensorflow as tf
-from helpers import assert_same_weights, python, rows_in, scramble, static, wait_for
+from helpers import assert_same_weights, photo_folder, python, rows_in, scramble, static, wait_for
 
 import keras_resnets as kr
-from keras_resnets._backend import hardware, small_maps
+from keras_resnets._backend import hardware, placement, small_maps, startup
 from keras_resnets._backend.swapping import swapping
-from keras_resnets.training import flat, step
-from keras_resnets.training.engines import tensorflow as engine_tf
+from keras_resnets._backend.workers import Workers
+from keras_resnets.training import flat, plan, step, trainer
 
 FROZEN = kr.Recipe(epochs=2, batch_size=16, learning_rate=1e-3, shift=1, freeze_bn=True)
 WORKER = """
@@ -119,15 +123,86 @@ def test_the_deep_path_runs_on_replicas_under_xla(noise, monkeypatch):
     assert_same_weights(deep.model, ordinary.model)
 
 
-def test_a_batch_must_divide_among_the_replicas(stored):
+def test_a_batch_that_does_not_divide_among_the_replicas_is_refused_before_the_scan(stored, monkeypatch):
+    monkeypatch.setattr(kr.data.Data, "scan", None)
     with pytest.raises(kr.UsageError, match="multiple of the 2 replicas"):
         kr.train(*stored, batch_size=15, strategy=two_replicas())
 
 
-def test_several_gpus_are_mirrored_by_default(monkeypatch):
-    monkeypatch.setattr(tf.config, "list_logical_devices", lambda kind: ["one", "two"])
-    monkeypatch.setattr(tf.distribute, "MirroredStrategy", lambda: "mirrored")
-    assert engine_tf.default_strategy.__wrapped__() == "mirrored"
+DEFAULTS_ON_DEVICES = """
+import json, os, sys, numpy as np, keras_resnets as kr
+on_tensorflow = os.environ["KERAS_BACKEND"] == "tensorflow"
+if on_tensorflow:
+    import tensorflow as tf
+    from keras_resnets.training.engines import tensorflow as engine
+    (cpu,) = tf.config.list_physical_devices("CPU")
+    tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 8)
+else:
+    import jax
+    devices = jax.local_devices()
+data, found = (np.random.default_rng(0).integers(256, size=(1300, 4, 4, 3), dtype="uint8"), np.arange(1300) % 2), []
+for count in json.loads(sys.argv[1]):
+    if on_tensorflow:
+        engine.local_gpus = lambda: tuple(f"CPU:{n}" for n in range(count))
+    else:
+        jax.local_device_count = lambda: count
+    for recipe in ("fast", "finetune"):
+        model = {"stages": (1,), "unit": "single"} if recipe == "fast" else f"fast{count}"
+        run = kr.train(data, model, recipe=recipe, changes={"steps": 1}, out=f"{recipe}{count}")
+        found.append([run.record["replicas"], run.record["batch_size"]])
+print(found)
+"""
+
+
+@pytest.mark.parametrize("backend", ["tensorflow", "jax"])
+@pytest.mark.parametrize("counts", [(3, 8), pytest.param((1, 2, 4, 5, 6, 7), marks=pytest.mark.slow)])
+def test_the_default_batch_suits_any_number_of_devices(backend, counts):
+    found = json.loads(python(DEFAULTS_ON_DEVICES, list(counts), KERAS_BACKEND=backend, JAX_NUM_CPU_DEVICES="8"))
+    assert found == [row for n in counts for row in ([n, 128 // n * n], [min(n, 2), 32])]
+
+
+def test_workers_share_the_scan_and_notice_other_files():
+    def scan(roots):
+        barrier, shares = threading.Barrier(2, timeout=60), [None, None]
+
+        def add(number, values):
+            shares[number] = values
+            barrier.wait()
+            total = shares[0] + shares[1]
+            barrier.wait()
+            return total
+
+        def work(number):
+            read = []
+            manifest, _ = kr.load_data(roots[number]).scan(
+                lambda *a: read.append(1), Workers(number, 2, partial(add, number))
+            )
+            return manifest.digests.tolist(), len(read)
+
+        with ThreadPoolExecutor(2) as pool:
+            return list(pool.map(work, range(2)))
+
+    roots = [photo_folder(Path(name), seed=seed) for name, seed in (("a", 0), ("b", 0), ("c", 0), ("d", 1))]
+    assert scan(roots[:2]) == [(kr.load_data("c").scanned().digests.tolist(), 12)] * 2
+    with pytest.raises(kr.UsageError, match="Worker 1 has other files"):
+        scan(roots[2:])
+
+
+def test_a_large_array_reaches_its_device_without_a_constant(monkeypatch):
+    monkeypatch.setattr(tf, "constant", None)
+    for images in (static(400), static(800)[::2]):
+        tensor = placement.to_device(images, "CPU:1")
+        assert tensor.device.endswith("CPU:1")
+        np.testing.assert_array_equal(tensor, images)
+
+
+def test_one_thread_for_each_op_is_only_for_a_machine_without_a_gpu(monkeypatch):
+    calls, profile = [], SimpleNamespace(suits_cpu_replicas=True)
+    monkeypatch.setattr(startup, "leave_cores_to", calls.append)
+    for has_gpu in (True, False):
+        monkeypatch.setattr(hardware, "has_accelerator", lambda has_gpu=has_gpu: has_gpu)
+        trainer._start_engine(plan.Request(None, {}), profile, None, None, None)
+        assert len(calls) == (not has_gpu)
 
 
 def test_two_workers_agree_with_one_replica_and_only_the_chief_writes(stored, tmp_path):
@@ -262,7 +337,7 @@ def test_a_run_names_its_devices_and_an_nvidia_gpu_that_lies_idle(noise, monkeyp
     monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     run = kr.train(noise, "resnet8", epochs=1, strategy=tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]))
-    first, second, *_ = capsys.readouterr().err.splitlines()
+    *_, first, second, _ = capsys.readouterr().err.splitlines()
     assert run.record["devices"] == ["CPU:0", "CPU:1"]
     assert (first.endswith("on CPU:0, CPU:1."), "tensorflow[and-cuda]" in second) == (True, True)
 

@@ -6,21 +6,21 @@ import numpy as np
 import pytest
 import reference
 import tensorflow as tf
-from helpers import assert_same_weights, outputs, photo_folder, pictures, scramble
+from helpers import assert_same_weights, dataset_of, outputs, photo_folder, pictures, scramble
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import softmax
 
 import keras_resnets as kr
 from keras_resnets import recipes
-from keras_resnets.data.shelf import Decoded
 from keras_resnets.nets.architecture import expand
 from keras_resnets.nets.layers import IMAGENET_MEAN, IMAGENET_STD
 from keras_resnets.nets.net import net_of
-from keras_resnets.training import flat, plan
-from keras_resnets.training.augment import shift_and_flip
-from keras_resnets.training.batches import Colours, Sharding, TrainingBatches
+from keras_resnets.training import flat, models
+from keras_resnets.training.augmentations import shift_and_flip
+from keras_resnets.training.batches import Colours, TrainingBatches
 from keras_resnets.training.optimizers import OPTIMIZERS, Update
+from keras_resnets.training.sharding import Sharding
 
 SMALL = {"input_shape": (8, 8, 3), "classes": 3}
 BARE = kr.Recipe(steps=3, batch_size=16, flip=False, learning_rate=0.01)
@@ -111,14 +111,14 @@ def test_augmentation_is_pad_crop_and_flip(down, right, flip):
     padded = np.broadcast_to(fill, (14, 15, 3)).copy()
     padded[4:10, 4:11] = images[1]
     crop = padded[4 + down : 10 + down, 4 + right : 11 + right]
-    found = shift_and_flip(tf.constant(images), tf.constant([[0, 0], [down, right]]), tf.constant([False, flip]), fill)
+    found = shift_and_flip(tf.constant(images), tf.constant([[0, 0, 0], [down, right, int(flip)]]), fill)
     np.testing.assert_array_equal(found, [images[0], crop[:, ::-1] if flip else crop])
 
 
 def test_an_epoch_shows_every_image_and_balances_the_classes(noise):
-    images = Decoded(noise[0][0], lambda image: image)
+    images = dataset_of(noise[0][0])
     labels = np.repeat([0, 1], [40, 8])
-    batches = TrainingBatches(images, labels, kr.Recipe(balance=1), None, Sharding(16, 1, [0]), 0, Colours.of(images))
+    batches = TrainingBatches(images, labels, kr.Recipe(balance=1), Sharding(16, 1, [0]), 0, Colours.of(images))
     first, second = (
         {k: np.concatenate([b[0][k] for b in batches.between(s, s + 3)]) for k in ("images", "labels", "shares")}
         for s in (0, 3)
@@ -311,7 +311,7 @@ def test_no_part_of_a_photo_is_cut_away_unasked(command, tmp_path, resize, sees_
 @pytest.mark.download
 def test_own_photos_are_fine_tuned_by_default_and_imagenets_are_not(tmp_path, monkeypatch):
     def start(data):
-        return plan.Profile.of(kr.load_data(data), None).suits_imagenet_weights
+        return models.Profile.of(kr.load_data(data), None).suits_imagenet_weights
 
     photos = photo_folder(tmp_path / "photos", size=(70, 66))
     assert not start(photo_folder(tmp_path / "small", size=(64, 64)))

@@ -7,7 +7,7 @@ import safetensors.numpy
 from helpers import outputs, pictures, python, scramble
 
 import keras_resnets as kr
-from keras_resnets.data.images import read
+from keras_resnets.images.reading import read
 
 
 @pytest.mark.parametrize("depth", [20, pytest.param(56, marks=pytest.mark.slow)])
@@ -36,7 +36,7 @@ print(result.images, round(100 * result.accuracy, 2))
 def test_the_cifar10_weights_name_their_classes_and_fit_only_their_net():
     for model in (kr.ResNetV1(20, weights="cifar10"), kr.ResNetV2(110, weights="cifar10")):
         assert (model.class_names[0], model.class_names[9], model.licence) == ("airplane", "truck", "mit")
-        assert len(model.card.memory.digests["train"]) == 50_000
+        assert len(model.card.seen.digests["train"]) == 50_000
         assert "class_names" not in model.card.given  # or a user's ten numbered classes would become CIFAR's
     with pytest.raises(kr.UsageError, match=r"resnet56 has no cifar10 weights.*resnet20"):
         kr.ResNetV1(56, weights="cifar10")

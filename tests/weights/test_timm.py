@@ -10,7 +10,7 @@ from helpers import outputs, pictures, python
 from PIL import Image
 
 import keras_resnets as kr
-from keras_resnets.data.images import read
+from keras_resnets.images.reading import read
 from keras_resnets.nets.names import REFUSED, TIMM
 
 pytestmark = pytest.mark.needs("timm")

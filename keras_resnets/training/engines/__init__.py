@@ -8,6 +8,7 @@ import keras
 import numpy as np
 
 from keras_resnets._backend.tensors import Tensor
+from keras_resnets._backend.workers import Workers
 from keras_resnets.errors import UsageError
 from keras_resnets.recipes import Phase
 from keras_resnets.training.step import Arrays, Step
@@ -19,6 +20,12 @@ class Engine(Protocol):
     local_replicas: Sequence[int]  # those that this process feeds
     accelerated: bool
     xla: bool
+    workers: Workers
+    can_use_fewer: bool  # of the devices, as neither a strategy nor several workers settle them
+    unused: int
+
+    def use(self, devices: int) -> None:
+        """Keep to the first so many."""
 
     def divide_cpu(self, replicas: int) -> None:
         """If the only device is a CPU, and if that is faster, make it this many replicas that run side by side."""

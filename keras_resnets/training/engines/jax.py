@@ -9,6 +9,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from keras_resnets._backend.tensors import Tensor
+from keras_resnets._backend.workers import ALONE
 from keras_resnets.recipes import Phase
 from keras_resnets.training.step import Arrays, Step, Tensors
 
@@ -18,14 +19,20 @@ _SAME, _EACH = PartitionSpec(), PartitionSpec(_AXIS)
 
 class JaxEngine:
     xla = True
+    workers = ALONE
+    can_use_fewer = True
 
     def __init__(self) -> None:
-        self._devices = jax.local_devices()
+        self.accelerated = jax.default_backend() != "cpu"
+        self.use(jax.local_device_count())
+
+    def use(self, devices: int) -> None:
+        self._devices = jax.local_devices()[:devices]
         self._mesh = Mesh(np.array(self._devices), (_AXIS,))
         self.devices = [f"{device} ({device.device_kind})" for device in self._devices]
-        self.replicas = len(self._devices)
-        self.local_replicas: Sequence[int] = range(self.replicas)
-        self.accelerated = jax.default_backend() != "cpu"
+        self.replicas = devices
+        self.local_replicas: Sequence[int] = range(devices)
+        self.unused = jax.local_device_count() - devices
 
     def divide_cpu(self, replicas: int) -> None:
         """XLA has its own way with the cores."""

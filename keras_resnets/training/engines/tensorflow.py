@@ -10,48 +10,79 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from keras_resnets._backend import hardware, one_dnn, small_maps
+from keras_resnets._backend import hardware, one_dnn, private, small_maps
+from keras_resnets._backend.placement import on_host, to_device
 from keras_resnets._backend.swapping import swapping
 from keras_resnets._backend.tensors import Tensor
+from keras_resnets._backend.workers import Workers
 from keras_resnets.errors import UsageError
 from keras_resnets.recipes import Phase
 from keras_resnets.training.step import Arrays, Step, Tensors
 
 
 @cache
-def default_strategy() -> tf.distribute.Strategy:
-    """All workers if `TF_CONFIG` names some, and otherwise all local GPUs."""
-    if os.environ.get("TF_CONFIG"):
-        # Left to itself, TensorFlow sums in a ring that goes through the hosts' memory.
-        kinds = tf.distribute.experimental.CommunicationImplementation
-        kind = kinds.NCCL if tf.config.get_visible_devices("GPU") else kinds.AUTO
-        options = tf.distribute.experimental.CommunicationOptions(implementation=kind)
-        return tf.distribute.MultiWorkerMirroredStrategy(communication_options=options)
-    if len(tf.config.list_logical_devices("GPU")) > 1:
-        return tf.distribute.MirroredStrategy()
-    return tf.distribute.get_strategy()
+def _workers_strategy() -> tf.distribute.Strategy:
+    # Left to itself, TensorFlow sums in a ring that goes through the hosts' memory.
+    kinds = tf.distribute.experimental.CommunicationImplementation
+    kind = kinds.NCCL if tf.config.get_visible_devices("GPU") else kinds.AUTO
+    options = tf.distribute.experimental.CommunicationOptions(implementation=kind)
+    return tf.distribute.MultiWorkerMirroredStrategy(communication_options=options)
+
+
+@cache
+def _local_strategy(devices: tuple[str, ...]) -> tf.distribute.Strategy:
+    return tf.distribute.MirroredStrategy(list(devices)) if len(devices) > 1 else tf.distribute.get_strategy()
+
+
+def local_gpus() -> tuple[str, ...]:
+    return tuple(device.name for device in tf.config.list_logical_devices("GPU"))
 
 
 class TensorFlowEngine:
+    """By default on all workers if `TF_CONFIG` names some, and otherwise on the local GPUs."""
+
     def __init__(self, strategy: tf.distribute.Strategy | None, xla: bool | None) -> None:
-        self.strategy = strategy or (
-            tf.distribute.get_strategy() if tf.distribute.has_strategy() else default_strategy()
-        )
-        if isinstance(self.strategy, tf.distribute.TPUStrategy):
+        if strategy is None and tf.distribute.has_strategy():
+            strategy = tf.distribute.get_strategy()
+        if strategy is None and os.environ.get("TF_CONFIG"):
+            strategy = _workers_strategy()
+        if isinstance(strategy, tf.distribute.TPUStrategy):
             raise UsageError("TPUStrategy is not supported. On a TPU, set KERAS_BACKEND=jax and pass no strategy.")
-        # Each MirroredStrategy numbers its collectives from this base. Left alone, the next one that the caller
-        # makes would reuse this one's numbers for other shapes, which breaks collectives for the whole process.
-        tf.distribute.MirroredStrategy._collective_key_base += 100
-        self.replicas: int = self.strategy.num_replicas_in_sync
-        numbers = self.strategy.experimental_distribute_values_from_function(lambda c: c.replica_id_in_sync_group)
-        self.local_replicas: Sequence[int] = [int(n) for n in self.strategy.experimental_local_results(numbers)]
+        self.can_use_fewer = strategy is None
+        self.unused = 0
+        self._adopt(strategy or _local_strategy(local_gpus()))
+        # On a CPU, oneDNN's kernels are faster than XLA's.
+        self.xla = self.accelerated and hardware.xla_works() if xla is None else xla
+        self._side_by_side = 1
+
+    def _adopt(self, strategy: tf.distribute.Strategy) -> None:
+        private.reserve_collective_keys()
+        self.strategy = strategy
+        self.replicas: int = strategy.num_replicas_in_sync
+        numbers = strategy.experimental_distribute_values_from_function(lambda c: c.replica_id_in_sync_group)
+        self.local_replicas: Sequence[int] = [int(n) for n in strategy.experimental_local_results(numbers)]
+        own = len(self.local_replicas)
+        self.workers = Workers(self.local_replicas[0] // own, self.replicas // own, self._add)
         self._device_names = self._places()
         places = [tf.DeviceSpec.from_string(place) for place in self._device_names]
         self.devices = list(map(_name, places))
         self.accelerated = any(place.device_type != "CPU" for place in places)
-        # On a CPU, oneDNN's kernels are faster than XLA's.
-        self.xla = self.accelerated and hardware.xla_works() if xla is None else xla
-        self._side_by_side = 1
+
+    def use(self, devices: int) -> None:
+        if devices < self.replicas:
+            self.unused = self.replicas - devices
+            self._adopt(_local_strategy(local_gpus()[:devices]))
+
+    def _add(self, values: np.ndarray) -> np.ndarray:
+        """In float64, which holds any int32 and which every kind of collective can sum."""
+
+        def of_replica(context: Any) -> Tensor:
+            is_first = context.replica_id_in_sync_group == self.local_replicas[0]
+            return tf.constant(values * is_first, tf.float64)
+
+        with _explaining_failures():
+            shares = self.strategy.experimental_distribute_values_from_function(of_replica)
+            return self.strategy.reduce("SUM", shares, axis=None).numpy().astype(np.int32)
 
     def _places(self) -> Sequence[str]:
         if isinstance(self.strategy, type(tf.distribute.get_strategy())) and not tf.distribute.has_strategy():
@@ -140,7 +171,7 @@ class TensorFlowEngine:
 
     def train(self, batch: Any, rate: float, thaw: float, stop: int, phase: Phase) -> None:
         with _explaining_failures():
-            self._train(batch, tf.constant([rate, thaw, stop], tf.float32), phase)
+            self._train(batch, on_host(np.array([rate, thaw, stop], np.float32)), phase)
 
     def logits(self, batch: Any) -> np.ndarray:
         with _explaining_failures():
@@ -158,9 +189,8 @@ class TensorFlowEngine:
 
         def of_device(context: Any) -> list[Tensors]:
             local = context.replica_id_in_sync_group - first
-            with tf.device(self._device_names[local]):  # else all would go by way of the first GPU
-                own = shards[count * local : count * (local + 1)]
-                return [{name: tf.constant(value) for name, value in shard.items()} for shard in own]
+            own = shards[count * local : count * (local + 1)]
+            return [{name: to_device(v, self._device_names[local]) for name, v in shard.items()} for shard in own]
 
         with _explaining_failures():
             return self.strategy.experimental_distribute_values_from_function(of_device)

@@ -8,7 +8,7 @@ import numpy as np
 Range = tuple[float, float]
 
 
-class Deep(NamedTuple):
+class HighBitDepth(NamedTuple):
     """Values of shape (height, width, channels) that are not uint8, and the value that their form means as white."""
 
     values: np.ndarray
@@ -24,12 +24,12 @@ class Deep(NamedTuple):
         return bool((np.abs(levels - np.rint(levels).clip(0, 255)) < 1e-3).all())
 
 
-Pixels = np.ndarray | Deep
+Pixels = np.ndarray | HighBitDepth
 
 
 def eight_bits(image: Pixels, pixel_range: Range | None = None) -> np.ndarray:
-    """The image as uint8. A deep one is stretched over a model's range, or else from 0 to its own white."""
-    if not isinstance(image, Deep):
+    """The image as uint8. One of more bits is stretched over a model's range, or else from 0 to its own white."""
+    if not isinstance(image, HighBitDepth):
         return image
     low, high = pixel_range or (0, image.white)
     values = np.where(np.isnan(image.values), low, image.values) if image.values.dtype.kind == "f" else image.values
@@ -43,7 +43,7 @@ def choose_range(images: Iterable[Pixels]) -> Range | None:
     """The range that keeps the content of these images, or `None` if their own scale does."""
     samples, extremes, white, all_eight_bit = [], [], 1.0, True
     for image in images:
-        if isinstance(image, Deep) and (values := image.values[np.isfinite(image.values)]).size:
+        if isinstance(image, HighBitDepth) and (values := image.values[np.isfinite(image.values)]).size:
             samples.append(values[:: 1 + values.size // 10_007].astype(np.float64))
             extremes += [float(values.min()), float(values.max())]
             white, all_eight_bit = image.white, all_eight_bit and image.is_eight_bit()

@@ -13,7 +13,8 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
-from keras_resnets.data.pixels import Deep, Pixels
+from keras_resnets._support.extras import require_extra
+from keras_resnets.images.pixels import HighBitDepth, Pixels
 
 MAX_PIXELS = 250_000_000  # the largest phone sensors have 200 million
 FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "HEIF", "AVIF", "PPM", "JPEG2000")
@@ -23,12 +24,13 @@ class Header(NamedTuple):
     height: int
     width: int
     channels: int
-    is_deep: bool
+    has_high_bit_depth: bool
+    is_plain_jpeg: bool = False  # which any decoder shows as we do
 
     @classmethod
     def of(cls, pixels: Pixels) -> "Header":
         height, width, channels = pixels.shape
-        return cls(height, width, channels, isinstance(pixels, Deep))
+        return cls(height, width, channels, isinstance(pixels, HighBitDepth))
 
 
 @cache
@@ -44,13 +46,16 @@ def decode(file: IO[bytes], channels: int | None = None, at_least: int | None = 
     if (bands := _tiff_bands(file, channels)) is not None:
         return bands
     with _open(file) as image:
-        if _is_deep_colour_png(image):
+        if _is_16_bit_colour_png(image):
+            require_extra("A 16-bit colour PNG", "codecs", ("imagecodecs",))
             import imagecodecs
 
-            orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
+            orientation = _orientation(image)
             file.seek(0)
             values = imagecodecs.png_decode(file.read())
-            return Deep(_upright(_on_white(values, 65535) if values.shape[2] != 3 else values, orientation), 65535)
+            return HighBitDepth(
+                _upright(_on_white(values, 65535) if values.shape[2] != 3 else values, orientation), 65535
+            )
         if at_least:
             image.draft(None, (at_least, at_least))
         return from_pillow(image)
@@ -60,15 +65,20 @@ def header(file: IO[bytes]) -> Header:
     if (bands := _tiff_bands(file)) is not None:
         return Header.of(bands)
     with _open(file) as image:
-        is_deep = image.mode.startswith(("I", "F")) or _is_deep_colour_png(image)
-        return Header(image.height, image.width, 1 if _is_grey(image) else 3, is_deep)
+        has_high_bit_depth = image.mode.startswith(("I", "F")) or _is_16_bit_colour_png(image)
+        is_plain_jpeg = image.format == "JPEG" and image.mode in ("L", "RGB") and _orientation(image) == 1
+        return Header(image.height, image.width, 1 if _is_grey(image) else 3, has_high_bit_depth, is_plain_jpeg)
+
+
+def _orientation(image: Image.Image) -> int:
+    return image.getexif().get(ExifTags.Base.Orientation, 1)
 
 
 def from_pillow(image: Image.Image) -> Pixels:
-    if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:
+    if _orientation(image) != 1:
         image = ImageOps.exif_transpose(image)
     if image.mode.startswith(("I", "F")):  # Pillow's own conversion would clip these at 255
-        return Deep(np.asarray(image)[..., None], 1 if image.mode == "F" else 65535)
+        return HighBitDepth(np.asarray(image)[..., None], 1 if image.mode == "F" else 65535)
     mode = "L" if _is_grey(image) else "RGB"
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
@@ -106,7 +116,7 @@ def _is_grey(image: Image.Image) -> bool:
     return Image.getmodebase(image.mode) == "L"
 
 
-def _is_deep_colour_png(image: Any) -> bool:
+def _is_16_bit_colour_png(image: Any) -> bool:
     """Pillow keeps only the upper 8 bits of these."""
     return image.format == "PNG" and image.mode.startswith("RGB") and "16" in image.tile[0].args
 
@@ -127,6 +137,8 @@ def _tiff_bands(file: IO[bytes], channels: int | None = None) -> Pixels | None:
         _check_size(page.imagelength, page.imagewidth)
         if series.ndim > 3 or series.size > 4 * MAX_PIXELS:
             raise ValueError(f"it holds a stack of shape {series.shape}, not one image")
+        if page.compression not in tifffile.TIFF.DECOMPRESSORS or page.bitspersample % 8 or page.predictor == 3:
+            require_extra("A TIFF that is packed in this way", "codecs", ("imagecodecs",))
         values = np.atleast_3d(series.asarray())
         values = np.moveaxis(values, series.axes.index("S") if "S" in series.axes else int(np.argmin(values.shape)), 2)
         values = _upright(values, page.tags.valueof("Orientation", 1))
@@ -137,7 +149,7 @@ def _tiff_bands(file: IO[bytes], channels: int | None = None) -> Pixels | None:
     has_alpha = any(page.extrasamples) and values.shape[2] in {2, 4} - {channels}
     if has_alpha and np.isin(values[..., -1], (0, white)).mean() > 0.5:
         values = _on_white(values, white)
-    return values if values.dtype == np.uint8 else Deep(values, white)
+    return values if values.dtype == np.uint8 else HighBitDepth(values, white)
 
 
 def _on_white(values: np.ndarray, white: float) -> np.ndarray:

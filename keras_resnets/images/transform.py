@@ -7,8 +7,8 @@ import numpy as np
 from PIL import Image
 
 from keras_resnets._support.values import make_plain
-from keras_resnets.data.pixels import Deep, Range, eight_bits
 from keras_resnets.errors import UsageError, check_choice
+from keras_resnets.images.pixels import HighBitDepth, Range, eight_bits
 
 INTERPOLATIONS = {mode.name.lower(): mode for mode in Image.Resampling}
 
@@ -23,7 +23,7 @@ class Transform:
         size: The height and width of the result.
         crop_fraction: The image is first resized so that it just covers `size / crop_fraction`.
         interpolation: A Pillow filter, which antialiases when it shrinks.
-        pixel_range: The values of a deep image that become 0 and 255. By default, its bit depth decides.
+        pixel_range: The values of a 16-bit or float image that become 0 and 255. By default, its bit depth decides.
         mode: `"crop"` keeps the proportions and loses the ends, `"squash"` gives up the proportions, and `"pad"`
             keeps all, between borders.
         fill: The colour of those borders.
@@ -46,13 +46,15 @@ class Transform:
     def __call__(self, image: np.ndarray) -> np.ndarray:
         """Transform one image of shape (height, width, channels): uint8, uint16, or floats for `pixel_range`."""
         if image.dtype == np.uint16 or (self.pixel_range and image.dtype != np.uint8):
-            image = eight_bits(Deep(image, 65535), self.pixel_range)
+            image = eight_bits(HighBitDepth(image, 65535), self.pixel_range)
         return image if image.shape[:2] == self.size else self.centre(image)
 
     def centre(self, image: np.ndarray) -> np.ndarray:
         zoom = 1 / self.crop_fraction
         if np.prod(self.covering(image, zoom)) > 64 * np.prod(self.size):  # a thin strip: enlarge only what is kept
-            return self.crop(image, zoom, (0.5, 0.5))
+            return self.crop(
+                image, self.boxes(np.array([image.shape[:2]]), np.array([zoom]), np.array([[0.5, 0.5]]))[0]
+            )
         zoomed = self.zoomed(image, zoom, frame=self.size)
         top, left = (round((found - kept) / 2) for found, kept in zip(zoomed.shape, self.size, strict=False))
         return zoomed[top : top + self.size[0], left : left + self.size[1]]
@@ -80,16 +82,18 @@ class Transform:
         canvas[top : top + height, left : left + width] = self.resize(image, (height, width))
         return canvas
 
-    def crop(self, image: np.ndarray, zoom: float, position: tuple[float, float]) -> np.ndarray:
-        return self.resize(image, self.size, self.box(image, zoom, position))
+    def boxes(self, shapes: np.ndarray, zooms: np.ndarray, positions: np.ndarray) -> np.ndarray:
+        """For images of these heights and widths, crops at a zoom and a position from (0, 0), top left, to (1, 1).
 
-    def box(self, image: np.ndarray, zoom: float, position: tuple[float, float]) -> tuple[float, float, float, float]:
-        """The left, top, right and bottom of a crop at this zoom, and a position from (0, 0), top left, to (1, 1)."""
-        height, width = image.shape[:2]
-        scale = min(height / self.size[0], width / self.size[1]) / zoom
-        tall, wide = min(self.size[0] * scale, height), min(self.size[1] * scale, width)
-        top, left = (height - tall) * position[0], (width - wide) * position[1]
-        return left, top, min(left + wide, width), min(top + tall, height)
+        A box is its top, left, height and width, as shares of the image. Under `"pad"`, that is the padded image.
+        """
+        scales = shapes / self.size if self.mode == "crop" else np.ones_like(shapes, float)
+        sides = np.minimum(scales.min(axis=1, keepdims=True) / scales / zooms[:, None], 1)
+        return np.hstack([(1 - sides) * positions, sides])
+
+    def crop(self, image: np.ndarray, box: np.ndarray) -> np.ndarray:
+        top, left, bottom, right = np.minimum([*box[:2], *(box[:2] + box[2:])], 1) * np.tile(image.shape[:2], 2)
+        return self.resize(image, self.size, (left, top, right, bottom))
 
     def resize(self, image: np.ndarray, size: tuple[int, int], box: Any = None) -> np.ndarray:
         if box is None and image.shape[:2] == size:

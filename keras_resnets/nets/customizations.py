@@ -15,31 +15,31 @@ from keras_resnets.nets.architecture import Architecture
 from keras_resnets.nets.assembly import build_chain
 from keras_resnets.nets.chain import Chain
 
-Changes = dict[str, dict[str, dict[str, Any]]]
+Customizations = dict[str, dict[str, dict[str, Any]]]
 """For each changed layer, the entries of its `"config"` and the settings of its `"variables"` that differ."""
 
 _ADVICE = "Your own functions and classes need a name and @keras.saving.register_keras_serializable()."
 
 
-def find(chain: Chain, net: Architecture, prefix: str) -> Changes:
+def find(chain: Chain, arch: Architecture, prefix: str) -> Customizations:
     """Compare the layers with new ones, which are made under the global dtype policy."""
     state = random.getstate()  # each initialiser draws a seed
-    built = {layer.name: layer for layer in build_chain(net, prefix).layers}
+    built = {layer.name: layer for layer in build_chain(arch, prefix).layers}
     random.setstate(state)
-    changes = {}
+    customizations = {}
     for layer in chain.layers:
         usual = serialised(built[layer.name].get_config())
         config = {k: v for k, v in serialised(layer.get_config()).items() if k != "trainable" and v != usual.get(k)}
         variables = {weight.name: settings for weight in layer.weights if (settings := _settings(weight, layer))}
         if config or variables:
-            changes[layer.name.removeprefix(prefix)] = {"config": config, "variables": serialised(variables)}
-    return changes
+            customizations[layer.name.removeprefix(prefix)] = {"config": config, "variables": serialised(variables)}
+    return customizations
 
 
-def check(chain: Chain, changes: Changes, prefix: str) -> None:
+def check(chain: Chain, customizations: Customizations, prefix: str) -> None:
     """Refuse what would not come back."""
     for layer in chain.layers:
-        if change := changes.get(layer.name.removeprefix(prefix)):
+        if change := customizations.get(layer.name.removeprefix(prefix)):
             try:
                 _changed(layer, change["config"])
                 keras.saving.deserialize_keras_object(change["variables"], safe_mode=True)
@@ -62,19 +62,19 @@ def check_model(model: keras.Model) -> None:
     random.setstate(state)
 
 
-def in_layers(chain: Chain, changes: Changes, prefix: str) -> Chain:
+def in_layers(chain: Chain, customizations: Customizations, prefix: str) -> Chain:
     """A chain that is not yet built, with the changed layers made anew."""
 
     def swap(layer: keras.Layer) -> keras.Layer:
-        config = changes.get(layer.name.removeprefix(prefix), {}).get("config")
+        config = customizations.get(layer.name.removeprefix(prefix), {}).get("config")
         return _changed(layer, config) if config else layer
 
-    return chain.replacing(swap) if changes else chain
+    return chain.replacing(swap) if customizations else chain
 
 
-def in_variables(chain: Chain, changes: Changes, prefix: str) -> None:
+def in_variables(chain: Chain, customizations: Customizations, prefix: str) -> None:
     for layer in chain.layers:
-        variables = changes.get(layer.name.removeprefix(prefix), {}).get("variables", {})
+        variables = customizations.get(layer.name.removeprefix(prefix), {}).get("variables", {})
         for weight in layer.weights:
             for name, value in variables.get(weight.name, {}).items():
                 setattr(weight, name, keras.saving.deserialize_keras_object(value, safe_mode=True))

@@ -1,0 +1,27 @@
+"""From whatever names a model to a `Classifier`."""
+
+import os
+from typing import Any
+
+from keras_resnets._support.files import PathLike, as_path
+from keras_resnets.errors import UsageError
+from keras_resnets.inference import runtimes
+from keras_resnets.inference.classifier import Classifier, batch_size_for
+
+
+def is_exported(model: Any) -> bool:
+    return isinstance(model, str | os.PathLike) and as_path(model).suffix.lower() in runtimes.RUNTIMES
+
+
+def open_classifier(model: Any, weights: PathLike | None, precision: str, images: int | None = None) -> Classifier:
+    """`images` is how many there will be. An exported file runs without TensorFlow or Keras being imported."""
+    if is_exported(model):
+        if weights is not None:
+            raise UsageError(f"{model} is an export, which brings its own weights.")
+        return Classifier(as_path(model).name, *runtimes.open_export(as_path(model), precision))
+    from keras_resnets.inference.keras_models import classifier_of
+    from keras_resnets.zoo.loading import load_trained
+
+    net = load_trained(model, weights)
+    is_brief = net.model is not model and images is not None and images <= 2 * batch_size_for(net.card)
+    return classifier_of(net, precision, compiles=not (is_brief and precision == "float32"))

@@ -1,0 +1,146 @@
+"""From a request to a plan, and from the plan to batches. Nothing here changes the model or the run folder."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from keras_resnets.data import Data, holdout
+from keras_resnets.data.dataset import Cache, Dataset, has_tf_data
+from keras_resnets.data.manifest import SPLITS, Manifest
+from keras_resnets.data.scanning import Keep, is_read
+from keras_resnets.errors import UnreadableError, UsageError
+from keras_resnets.images.pixels import Pixels
+from keras_resnets.images.reading import Reader, TrainingReader, can_convert, each
+from keras_resnets.images.transform import Transform
+from keras_resnets.metadata import Seen
+from keras_resnets.migration import runs
+from keras_resnets.nets.net import Net
+from keras_resnets.recipes import Recipe
+from keras_resnets.training import plan, sharding
+from keras_resnets.training.batches import Colours, TrainingBatches
+from keras_resnets.training.engines import Engine
+from keras_resnets.training.models import Profile, needs_of
+from keras_resnets.training.plan import Plan, Record, Request
+from keras_resnets.training.run import RunFolder
+from keras_resnets.training.sharding import Sharding
+
+
+@dataclass(frozen=True)
+class Prepared:
+    data: Data  # with its classes in the order of the model's outputs
+    plan: Plan
+    channels: int
+    cache: Cache
+    streams: bool  # the training images would not fit in the cache
+
+
+class Fed(NamedTuple):
+    batches: TrainingBatches
+    held_out: dict[str, Dataset]
+
+
+def prepare(request: Request, data: Data, profile: Profile, net: Net, engine: Engine, folder: RunFolder) -> Prepared:
+    """The recipe and the transform come before the scan, so that one decoding of an image also fills the cache."""
+    stored, channels = folder.record, net.input_shape[2]
+    data = plan.in_order_of_outputs(data.grouped_as(net.card), net, stored)
+    size = profile.size_for(net)
+    recipe = _recipe(request, data, net, size, engine, stored)
+    transform = plan.choose_transform(request, net, size, data, recipe, stored)
+    readers, cache = readers_for(transform, channels, recipe), Cache()
+    streams = stored.get("streams", _would_stream(profile, readers["train"], cache))
+    streams = engine.share({"streams": streams})["streams"]
+
+    def keep(split: str, digest: int, pixels: Pixels) -> None:
+        if not (streams and split == "train"):
+            cache.offer(readers[split], digest, pixels)
+
+    seen = runs.seen_by(net.card.seen, data)
+    manifest = _manifest(data, recipe, profile, seen, folder, engine, keep)
+    _check_channels(manifest, readers["val"])
+    resolved = plan.resolve(request, net, data, manifest, recipe, transform, seen, stored)
+    engine.workers.check_same(resolved.settings["data"]["fingerprint"], "images, labels or splits")
+    return Prepared(data, resolved, channels, cache, streams)
+
+
+def feed(prepared: Prepared, engine: Engine, stored: Record) -> Fed:
+    plan, cache = prepared.plan, prepared.cache
+    recipe, manifest = plan.recipe, plan.manifest
+    readers = readers_for(plan.card.transform, prepared.channels, recipe)
+    train = Dataset(manifest.split("train"), readers["train"], cache, prepared.streams and has_tf_data())
+    held_out = {
+        name: Dataset(manifest.split(name), readers[name], cache) for name in manifest.counts if name != "train"
+    }
+    is_enough = min(recipe.batch_size, len(train)) >= recipe.cpu_replicas * sharding.FEWEST_ON_A_CPU
+    if is_enough and recipe.batch_size % recipe.cpu_replicas == 0 and not plan.request.sync_bn:
+        engine.divide_cpu(recipe.cpu_replicas)
+    shards = Sharding.of(recipe.batch_size, len(train), engine.replicas, engine.local_replicas)
+    colours = Colours.stored_in(stored) or Colours.of(train)
+    return Fed(
+        TrainingBatches(train, plan.scale.targets(train.labels), recipe, shards, plan.request.seed, colours), held_out
+    )
+
+
+def readers_for(transform: Transform, channels: int, recipe: Recipe) -> dict[str, Reader]:
+    readers = dict.fromkeys(SPLITS, Reader(transform, channels))
+    return readers | {"train": TrainingReader(transform, channels, recipe.zoom[1])} if recipe.zoom else readers
+
+
+def _recipe(request: Request, data: Data, net: Net, size: tuple[int, int], engine: Engine, stored: Record) -> Recipe:
+    """With its batch size, which also decides how many of the devices the engine uses."""
+    images = len(data.split("train"))
+    recipe = plan.choose_recipe(request, needs_of(net, size), net.is_trained, images, data.task, engine.accelerated)
+    own = plan.stored_recipe(stored, request, recipe.name)
+    recipe = own or recipe
+    if request.validates and not recipe.validation and "val" not in data.splits:
+        recipe = recipe.replace(validation=holdout.RANKING_SHARE)
+    if "batch_size" in request.changes or (request.asked is None and recipe.batch_size % engine.replicas == 0):
+        devices = sharding.devices_for(recipe.batch_size, engine.replicas, can_use_fewer=False)  # the caller's
+    elif own or request.asked is None or (recipe.name == "paper" and engine.can_use_fewer):
+        devices = sharding.devices_for(recipe.batch_size, engine.replicas, engine.can_use_fewer)
+    else:
+        batch_size, devices = sharding.default_batch(recipe.batch_size, images, engine.replicas, engine.can_use_fewer)
+        recipe = recipe.replace(batch_size=batch_size)
+    engine.use(devices)
+    return recipe
+
+
+def _would_stream(profile: Profile, reader: Reader, cache: Cache) -> bool:
+    """Whether the training images are cropped anew at each step, and would not fit in the cache."""
+    if not reader.zoom or reader.transform.mode == "pad" or reader.channels != 3 or not has_tf_data():
+        return False
+    shapes = [np.broadcast_to(0, header[:2]) for header in profile.headers]
+    covering = [np.prod(reader.transform.covering(image, reader.zoom)) for image in shapes]
+    kept = np.minimum(covering, [image.size for image in shapes]) if reader.transform.mode == "crop" else covering
+    return bool(np.mean(kept) * reader.channels * profile.images > cache.room)
+
+
+def _manifest(
+    data: Data, recipe: Recipe, profile: Profile, seen: Seen, folder: RunFolder, engine: Engine, keep: Keep
+) -> Manifest:
+    """A stored run's own, which may by now lack a few files, or else a new one."""
+    stored = folder.record
+    scanned, failures = data.scan(keep, engine.workers)
+    earlier = folder.load_manifest() if stored else None
+    if earlier and (found := earlier.found_in(scanned, may_lack_some=stored["status"] == "unfinished")):
+        return found
+    if "migrated" in stored and not earlier:
+        return runs.run_manifest(folder.path, stored, data, scanned, seen)
+    if failures:
+        raise UnreadableError(failures)
+    if earlier:
+        new = np.sum(~np.isin(scanned.digests, earlier.digests))
+        gone = np.sum(~np.isin(earlier.digests, scanned.digests))
+        raise UsageError(
+            f"{folder.path} was made with other images or labels, so their fingerprint differs: {new:,} images are "
+            f"new, and {gone:,} are gone. Choose another --out."
+        )
+    return holdout.for_training(scanned, seen, recipe.validation, recipe.name == "paper" and profile.is_benchmark)
+
+
+def _check_channels(manifest: Manifest, reader: Reader) -> None:
+    """What seemed transparency to the scan may be a band, which only the model's own reader can tell."""
+    is_doubtful = is_read(manifest.scans) & ~can_convert(manifest.scans["shape"][:, 2], reader.channels)
+    stretching = replace(reader, transform=replace(reader.transform, pixel_range=(0, 1)))
+    for _ in each(stretching, manifest.sources[is_doubtful].tolist(), "Checking channels"):
+        pass
