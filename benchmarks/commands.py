@@ -31,7 +31,7 @@ def camera_photos(folder: Path, count: int) -> Path:
 
 
 def released(options: argparse.Namespace) -> tuple:
-    """The command of release 0.1.0, from a checkout of it."""
+    """The command of an earlier release, from a checkout of it."""
     return "env", f"PYTHONPATH={options.released}", sys.executable, "-P", "-m", "keras_resnets"
 
 
@@ -133,14 +133,50 @@ def finetune(scratch: Path, options: argparse.Namespace) -> list[dict]:
     return rows
 
 
+def release(scratch: Path, options: argparse.Namespace) -> list[dict]:
+    """Each set, as `FOLDER` and the options of `train`, beside an earlier release. No run finds an earlier scan."""
+    rows = []
+    for text in options.sets:
+        folder, *rest = text.split()
+        turns: dict[str, list[tuple[float, float]]] = {"ours": [], "released": []}
+        for seed in range(options.rounds):
+            for name in list(turns)[:: (-1) ** seed]:
+                out = tempfile.mkdtemp(dir=scratch)
+                start = (COMMAND,) if name == "ours" else released(options)
+                command = (
+                    "env",
+                    f"KERAS_HOME={out}",
+                    *start,
+                    "train",
+                    folder,
+                    *rest,
+                    "--seed",
+                    seed,
+                    "--out",
+                    f"{out}/run",
+                )
+                turns[name].append(scored(*command))
+        (seconds, accuracies), (earlier_seconds, earlier) = (np.transpose(results) for results in turns.values())
+        rows.append(
+            {
+                "set": " ".join([Path(folder).name, *rest]),
+                "test accuracy (%)": round(mean(accuracies), 1),
+                "the release's": round(mean(earlier), 1),
+                "seconds": round(median(seconds)),
+                "over its time": round(median(seconds / earlier_seconds), 2),
+            }
+        )
+    return rows
+
+
 if __name__ == "__main__":
-    races = {race.__name__: race for race in (predict, export, finetune, cifar)}
+    races = {race.__name__: race for race in (predict, export, finetune, cifar, release)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("race", choices=races)
     parser.add_argument(
         "sets", nargs="*", metavar="FOLDER", help="for finetune, as FOLDER:SIZE:RATE with fastai's rate"
     )
-    parser.add_argument("--released", help="a checkout of release 0.1.0, for export and cifar")
+    parser.add_argument("--released", help="a checkout of an earlier release, for export, cifar and release")
     parser.add_argument(
         "--epochs", type=int, nargs="*", default=[], help="to race beside the default, or ours and PyTorch's"
     )

@@ -1,7 +1,8 @@
 """Images a second from JPEG files to batches, by the first paper's augmentation, beside tf.data and torchvision.
 
 Each contender draws a shorter side from 256 to 480 and crops 224 pixels. Nothing is trained. Our first epoch includes
-all that a new run does before its first step: each file's digest, and the estimate of the colours.
+all that a new run does before its first step: the scan, and the estimate of the colours. With py-spy installed, it also
+measures how long an image holds Python's lock.
 """
 
 import argparse
@@ -9,6 +10,7 @@ import itertools
 import json
 import os
 import random
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -17,6 +19,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 from statistics import median
+from typing import Any
 
 import numpy as np
 from commands import photos
@@ -27,29 +30,25 @@ COUNTS = {"ImageNet": (2048, 64), "camera": (64, 4)}  # of images, and of those 
 
 
 def ours(paths: list[Path], batch_size: int, fits: bool) -> Epoch:
-    import cv2  # noqa: F401
-    from keras_resnets.data.ledger import Ledger
-    from keras_resnets.data.shelf import Decoded, Shelf
-
     import keras_resnets as kr
-    from keras_resnets._backend import hardware
-    from keras_resnets.training import feeding
-    from keras_resnets.training.batches import Colours, Sharding, TrainingBatches
+    from keras_resnets._backend import cropping, hardware
+    from keras_resnets.data.dataset import Cache, Dataset
+    from keras_resnets.training.batches import Colours, TrainingBatches
+    from keras_resnets.training.preparation import readers_for
+    from keras_resnets.training.sharding import Sharding
 
     hardware.keep_freed_memory()
-    data, recipe, view = (
-        kr.load_data((paths, np.arange(len(paths)) % 2)),
-        kr.recipes.PAPER_IMAGENET,
-        kr.Transform((224, 224)),
-    )
-    readers, shelf, train = feeding.readers_for(view, 3, recipe), Shelf(), data.split("train")
-    crop = readers[0].transform.crop
-    shelf.room *= fits
+    data, recipe = kr.load_data((paths, np.arange(len(paths)) % 2)), kr.recipes.PAPER_IMAGENET
+    reader, cache = readers_for(kr.Transform((224, 224)), 3, recipe)["train"], Cache()
+    cache.room *= fits
+    cropping.crop(
+        [np.zeros((1, 1, 3), np.uint8)], np.array([[0.0, 0, 1, 1]]), (224, 224, 3)
+    )  # traced, as the peer's is
 
     def epochs() -> Iterable[Iterable[object]]:
-        feeding.meet(data, readers, shelf, Ledger(), has_begun=False)
-        images, sharding = Decoded(train.images, readers[0], shelf, readers[0].use), Sharding(batch_size, 1, [0])
-        batches = TrainingBatches(images, train.labels, recipe, crop, sharding, 0, Colours.of(images))
+        manifest = data.scanned(lambda split, digest, pixels: cache.offer(reader, digest, pixels))
+        images = Dataset(manifest, reader, cache, streams=not fits)
+        batches = TrainingBatches(images, images.labels, recipe, Sharding(batch_size, 1, [0]), 0, Colours.of(images))
         for start in itertools.count(0, batches.per_epoch):
             yield batches.between(start, start + batches.per_epoch)
 
@@ -102,46 +101,72 @@ CONTENDERS = {
 }
 
 
-def linked(photos: Path, folder: Path, count: int) -> Path:
-    """Each under many names, so that no contender can take two for the same file."""
+def varied(photos: Path, folder: Path, count: int) -> Path:
+    """Copies that each have another first quantisation step, so that no contender can take two for the same image."""
     folder.mkdir()
-    for number, photo in zip(range(count), itertools.cycle(sorted(photos.resolve().iterdir())), strict=False):
-        (folder / f"{number}.jpg").symlink_to(photo)
+    originals = [path.read_bytes() for path in sorted(photos.iterdir())]
+    for number in range(count):
+        turn, which = divmod(number, len(originals))
+        content = bytearray(originals[which])
+        content[content.rindex(b"\xff\xdb\x00") + 5] = 1 + turn
+        (folder / f"{number}.jpg").write_bytes(content)
     return folder
 
 
 def speeds(name: str, kind: str, folder: str, cores: str) -> list[float]:
-    """Of the first epoch and of the second, and the share of the first that was spent in the kernel."""
+    """Of the first epoch, and of the better of the next two."""
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: int(cores)])
-    (count, batch_size), found, in_kernel = COUNTS[kind], [], []
+    (count, batch_size), found = COUNTS[kind], []
     epoch = CONTENDERS[name](sorted(Path(folder).iterdir()), batch_size)
-    for _ in range(2):
-        started, system = time.perf_counter(), os.times().system
+    for _ in range(3):
+        started = time.perf_counter()
         assert sum(1 for _ in epoch()) == count // batch_size
-        found.append(count / (seconds := time.perf_counter() - started))
-        in_kernel.append((os.times().system - system) / seconds)
-    return [*found, in_kernel[0]]
+        found.append(count / (time.perf_counter() - started))
+    return [found[0], max(found[1:])]
+
+
+def locked(name: str, folder: Path, seconds: int = 8, rate: int = 500) -> float:
+    """The milliseconds for which an image of a later epoch holds Python's lock, by py-spy's samples."""
+    epoch = CONTENDERS[name](sorted(folder.iterdir()), COUNTS["ImageNet"][1])
+    list(map(bool, epoch()))
+    with tempfile.NamedTemporaryFile("r") as samples:
+        options = ["--gil", "--nonblocking", "--format", "raw", "--rate", str(rate), "--duration", str(seconds)]
+        command = [shutil.which("py-spy"), "record", *options, "--pid", str(os.getpid()), "--output", samples.name]
+        with subprocess.Popen(command, stdout=subprocess.DEVNULL) as spy:
+            started, batches = time.perf_counter(), 0
+            while spy.poll() is None:
+                batches += sum(1 for _ in epoch())
+        images_a_second = batches * COUNTS["ImageNet"][1] / (time.perf_counter() - started)
+        share = sum(int(line.split()[-1]) for line in Path(samples.name).read_text().splitlines()) / (rate * seconds)
+    return 1000 * share / images_a_second
+
+
+def in_a_process(command: list) -> Any:
+    with tempfile.TemporaryDirectory() as home:  # which knows no earlier scan
+        done = subprocess.run(command, capture_output=True, check=True, env=os.environ | {"KERAS_HOME": home})
+    return json.loads(done.stdout)
 
 
 def table(kind: str, folder: Path, rounds: int) -> Iterable[dict]:
     turns: dict[tuple[str, int], list[list[float]]] = {}
     for _, name, cores in itertools.product(range(rounds), CONTENDERS, (1, 2)):
         command = [sys.executable, __file__, folder, "--contender", name, kind, str(cores)]
-        printed = subprocess.run(command, capture_output=True, check=True).stdout
-        turns.setdefault((name, cores), []).append(json.loads(printed))
+        turns.setdefault((name, cores), []).append(in_a_process(command))
     # A peer's epochs are all alike, so its better one counts.
     peer = np.max([turns[name, 1] for name in ("tf.data", "DataLoader")], axis=(0, 2))
     for name in CONTENDERS:
-        (first, later, in_kernel), (on_two, *_) = np.transpose(turns[name, 1]), np.transpose(turns[name, 2])
+        (first, later), (_, on_two) = np.transpose(turns[name, 1]), np.transpose(turns[name, 2])
+        spies = kind == "ImageNet" and name.startswith("ours") and shutil.which("py-spy")
+        lock = in_a_process([sys.executable, __file__, folder, "--contender", name, "lock", "2"]) if spies else None
         yield {
             "photos": kind,
             "contender": name,
             "first epoch": round(median(first)),
-            "of it in the kernel (%)": round(100 * median(in_kernel)),
             "later": round(median(later)),
             "first over the faster peer": round(median(first / peer), 2),
             "later over it": round(median(later / peer), 2),
-            "two cores over one": round(median(on_two / first), 2),
+            "two cores over one": round(median(on_two / later), 2),
+            "lock (ms an image)": lock and round(lock, 3),
         }
 
 
@@ -151,9 +176,11 @@ if __name__ == "__main__":
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--contender", nargs=3, help=argparse.SUPPRESS)
     options = parser.parse_args()
+    if options.contender and options.contender[1] == "lock":
+        sys.exit(print(locked(options.contender[0], options.folder)))
     if options.contender:
         sys.exit(print(speeds(*options.contender[:2], options.folder, options.contender[2])))
     with tempfile.TemporaryDirectory() as scratch:
         sources = {"ImageNet": options.folder, "camera": photos(Path(scratch), 2)}
-        folders = {kind: linked(source, Path(scratch, kind), COUNTS[kind][0]) for kind, source in sources.items()}
+        folders = {kind: varied(source, Path(scratch, kind), COUNTS[kind][0]) for kind, source in sources.items()}
         publish("feeding", [row for kind, folder in folders.items() for row in table(kind, folder, options.rounds)])

@@ -1,4 +1,4 @@
-"""The whole path on the first GPU, with either backend: three checks, three races with torch.compile, and CIFAR-10.
+"""The whole path on this machine's GPUs, with either backend: checks, CIFAR-10, photos, and races with torch.compile.
 
 It exits with 1 if a check fails. What it has found so far is stored after each part.
 """
@@ -13,12 +13,14 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import peers
 import training
+from PIL import Image
 from turns import race, ratio
 
 Row = dict[str, Any]
@@ -30,15 +32,22 @@ class Setting(NamedTuple):
     compiler: str
     net: str  # that is trained on the data
     epochs: int
-    batch_size: int
     accuracy: float
+    photos: tuple[int, int]  # how many, and their shorter side
 
 
 FULL = Setting(
-    {"resnet20": (32, 512), "resnetv2_110": (32, 512), "resnet50": (224, 128)}, 3, "inductor", "wrn16_8", 20, 512, 0.94
+    {"resnet20": (32, 512), "resnetv2_110": (32, 512), "resnet50": (224, 128)},
+    3,
+    "inductor",
+    "wrn16_8",
+    20,
+    0.94,
+    (20_000, 375),
 )
-SMALL = Setting({"resnetv2_8": (8, 16)}, 1, "eager", "resnet8", 8, 64, 0.9)
+SMALL = Setting({"resnetv2_8": (8, 16)}, 1, "eager", "resnet8", 8, 0.9, (60, 70))
 ON_THE_CPU = {"CUDA_VISIBLE_DEVICES": "", "JAX_PLATFORMS": "cpu"}
+WHAT_RAN = ("devices", "batch_size", "precision", "xla", "images_per_second")
 TOLERANCE = 0.01  # of the distance that the weights have moved. A GPU sums in any order, and ReLUs magnify that
 
 
@@ -87,22 +96,64 @@ def checks(scratch: Path) -> Iterator[Row]:
 def to_accuracy(scratch: Path, setting: Setting, data: str) -> Iterator[Row]:
     import keras_resnets as kr
 
-    started, options = time.monotonic(), {"epochs": setting.epochs, "batch_size": setting.batch_size}
-    run = kr.train(data, setting.net, changes={"sizes": (1.0,)}, out=scratch / "accuracy", **options)
+    started = time.monotonic()
+    run = kr.train(data, setting.net, epochs=setting.epochs, out=scratch / "accuracy")
     yield {
         "check": f"{setting.net} to {setting.accuracy:.0%} on {run.record['data']} in {setting.epochs} epochs",
         "accuracy": run.accuracy,
         "seconds": round(time.monotonic() - started),
-        **{key: run.record[key] for key in ("precision", "xla", "images_per_second")},
+        **{key: run.record[key] for key in WHAT_RAN},
         "passed": run.accuracy >= setting.accuracy,
     }
 
 
-def races(setting: Setting, dtype: str) -> Iterator[Row]:
-    """Without torchvision, ours runs alone. The two of a race compile at the same time."""
-    contenders = ("ours", "torch.compile") if importlib.util.find_spec("torchvision") else ("ours",)
+def write_photos(folder: Path, count: int, side: int) -> Path:
+    """Grainy JPEGs, in which the class is the strongest colour."""
+
+    def write(number: int) -> None:
+        random = np.random.default_rng(number)
+        coarse = random.integers(150, size=(12, 16, 3)) + 80 * np.eye(3)[number % 3]
+        smooth = Image.fromarray(coarse.astype(np.uint8)).resize((side * 4 // 3, side))
+        grainy = np.asarray(smooth) + random.integers(20, size=(*smooth.size[::-1], 1), dtype=np.uint8)
+        Image.fromarray(grainy).save(folder / str(number % 3) / f"{number}.jpg", quality=90)
+
+    for label in "012":
+        (folder / label).mkdir(parents=True)
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(write, range(count)))
+    return folder
+
+
+def on_photos(scratch: Path, setting: Setting) -> Iterator[Row]:
+    import keras_resnets as kr
+    from keras_resnets.data import dataset
+
+    photos = write_photos(scratch / "photos", *setting.photos)
+    size = min(setting.photos[1], 224)
+    tuned = kr.train(kr.load_data(photos).subset(train=2000), image_size=size, epochs=3, out=scratch / "tuned")
+    what_ran = {key: tuned.record[key] for key in WHAT_RAN}
+    yield {"check": "fine-tuning", "accuracy": tuned.accuracy, **what_ran, "passed": tuned.accuracy > 0.9}
+
+    results, seconds = [], []
+    for _ in range(2):
+        started = time.monotonic()
+        results.append([row["classes"][0] for row in kr.predict(tuned.model, sorted(photos.glob("*/*"))[:16])])
+        seconds.append(round(time.monotonic() - started, 2))
+    yield {"check": "predicting twice", "seconds": seconds, "passed": results[0] == results[1]}
+
+    dataset.MEMORY_SHARE = 0
+    streamed = kr.train(photos, "resnet18", image_size=size, epochs=2, out=scratch / "streamed").record
+    what_ran = {key: streamed[key] for key in (*WHAT_RAN, "streams")}
+    yield {"check": "JPEGs with no room in memory", **what_ran, "passed": streamed["status"] == "finished"}
+
+
+def races(setting: Setting, dtype: str, torch: str | None) -> Iterator[Row]:
+    """Without a Python for PyTorch, ours runs alone. The two of a race compile at the same time."""
     for net in setting.races:
-        results = race([f"{name}, {net}, {dtype}" for name in contenders], setting.rounds, start_together=True)
+        pythons = {f"ours, {net}, {dtype}": sys.executable} | (
+            {f"torch.compile, {net}, {dtype}": torch} if torch else {}
+        )
+        results = race(pythons, setting.rounds, start_together=True, pythons=pythons)
         for name, result in results.items():
             yield {
                 "contender": name,
@@ -129,18 +180,23 @@ def in_a_process(part: str, scratch: str, **environment: str) -> list[Row]:
     return rows + [{"check": part, "passed": False}] * bool(done.returncode)
 
 
-def parts(setting: Setting, scratch: str) -> Iterator[Row]:
-    yield from (checked := in_a_process("checks", scratch, NVIDIA_TF32_OVERRIDE="0"))
+def parts(setting: Setting, scratch: str, torch: str | None) -> Iterator[Row]:
+    """The checks and the races run on the first GPU, and the default recipes on all."""
+    first = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
+    yield from (checked := in_a_process("checks", scratch, NVIDIA_TF32_OVERRIDE="0", CUDA_VISIBLE_DEVICES=first))
     if setting is FULL and "cpu" in checked[0].get("devices", ["cpu"])[0].lower():
         sys.exit("No step has run on a GPU. --small runs on a CPU.")
     yield from (trained := in_a_process("accuracy", scratch))
-    yield from races(setting, trained[0].get("precision", "float32").removeprefix("mixed_"))
+    yield from in_a_process("photos", scratch)
+    os.environ["CUDA_VISIBLE_DEVICES"] = first
+    yield from races(setting, trained[0].get("precision", "float32").removeprefix("mixed_"), torch)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", nargs="?", help="CIFAR-10 as a folder or an .npz file. By default, TFDS fetches it")
     parser.add_argument("--small", action="store_true", help="tiny nets on the digits, for a CPU")
+    parser.add_argument("--torch", metavar="PYTHON", help="of an environment of its own with torch and torchvision")
     parser.add_argument("--out", type=Path, help="by default, results/gpu-BACKEND.json")
     for name in ("--part", "--scratch", "--contender"):
         parser.add_argument(name, help=argparse.SUPPRESS)
@@ -152,18 +208,16 @@ def main() -> None:
         return short_run(Path(options.scratch, "cpu"), 1)
     if options.part:
         scratch = Path(options.scratch)
-        for row in checks(scratch) if options.part == "checks" else to_accuracy(scratch, setting, data):
+        rows = {"checks": checks(scratch), "accuracy": to_accuracy(scratch, setting, data)}
+        for row in (rows | {"photos": on_photos(scratch, setting)})[options.part]:
             print(json.dumps(row), flush=True)
         return
 
-    first = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
-    os.environ.update(
-        CUDA_VISIBLE_DEVICES=first, TF_FORCE_GPU_ALLOW_GROWTH="true", XLA_PYTHON_CLIENT_PREALLOCATE="false"
-    )
+    os.environ.update(TF_FORCE_GPU_ALLOW_GROWTH="true", XLA_PYTHON_CLIENT_PREALLOCATE="false")
     name = f"gpu{'-small' * options.small}-{os.environ.get('KERAS_BACKEND', 'tensorflow')}.json"
     out, started, rows = options.out or Path(__file__).parent / "results" / name, time.monotonic(), []
     with tempfile.TemporaryDirectory() as scratch:
-        for row in parts(setting, scratch):
+        for row in parts(setting, scratch, options.torch):
             print(", ".join(f"{key}: {value}" for key, value in row.items()), flush=True)
             rows.append(row)
             record = {"command": " ".join(["python", *sys.argv]), "seconds": round(time.monotonic() - started)}

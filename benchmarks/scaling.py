@@ -1,9 +1,13 @@
 """What must not grow: memory with the data or the trials, and time with the depth or the cases of a sweep."""
 
 import argparse
+import os
+import resource
+import socket
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from statistics import median
 
@@ -12,6 +16,11 @@ from PIL import Image
 from turns import COMMAND, measured, publish
 
 import keras_resnets as kr
+from keras_resnets.data import Split, holdout
+from keras_resnets.data.clusters import with_look_alikes
+from keras_resnets.data.manifest import Manifest
+from keras_resnets.data.scanning import SCAN
+from keras_resnets.metadata import Seen
 
 
 def photos(root: Path, count: int, side: int) -> Path:
@@ -41,28 +50,78 @@ def streaming(scratch: Path) -> tuple[str, str]:
     return "Peak memory, streaming 15,000 photos over 1,500", f"{large / small:.2f} ({large:.2f} and {small:.2f} GB)"
 
 
-def continuing(scratch: Path) -> tuple[str, str]:
-    """Each process stops its run after one step."""
+def starting(scratch: Path) -> tuple[str, str]:
+    """Each process stops its run after one step. The first on each folder scans it, and is not counted."""
     code = """
-import signal, sys, keras_resnets.cli as cli
+import os, keras_resnets.cli as cli
 cli.startup.import_keras_quickly()
 from keras_resnets.training.loop import Loop
 advance = Loop._advance
-Loop._advance = lambda *arguments: (signal.raise_signal(signal.SIGINT), advance(*arguments))[1]
-try:
-    cli.main()
-except SystemExit as stop:
-    sys.exit(stop.code != 130)
+Loop._advance = lambda *arguments: (advance(*arguments), os._exit(0))
+cli.main()
 """
     seconds = []
     for count in (1000, 100_000):
-        folder = photos(scratch / str(count), count, 32)
-        command = (sys.executable, "-c", code, "train", folder, "--recipe", "paper", "--out", scratch / f"run{count}")
-        seconds.append([measured(*command)[0] for _ in range(4)])
+        command = (sys.executable, "-c", code, "train", photos(scratch / str(count), count, 32), "--recipe", "paper")
+        seconds.append([measured(*command, "--out", scratch / f"run{count}-{turn}")[0] for turn in range(4)])
     few, many = (median(times[1:]) for times in seconds)
     return (
-        "Time to a continued run's first step, with 100,000 files less with 1,000",
+        "Time to a second run's first step, with 100,000 files less with 1,000",
         f"{many - few:.1f} s ({many:.1f} and {few:.1f})",
+    )
+
+
+def made_up_manifest(count: int) -> Manifest:
+    """Random signatures, of which a tenth are copies of others that differ in about 20 bits, in 1,000 classes."""
+    random, scans = np.random.default_rng(0), np.zeros(count, SCAN)
+    scans["digest"], scans["shape"] = random.integers(2**64, size=count, dtype=np.uint64), 1
+    scans["signature"], copies = random.integers(256, size=(count, 32), dtype=np.uint8), count // 10
+    flips = np.packbits(random.integers(256, size=(copies, 256), dtype=np.uint8) < 20, axis=1)
+    scans["signature"][-copies:] = scans["signature"][:copies] ^ flips
+    paths = [Path(f"train/n{number % 1000:08}/{number}.JPEG") for number in range(count)]
+    return Manifest.of({"train": Split(paths, np.arange(count) % 1000)}, {"train": scans})
+
+
+def peak() -> str:
+    return f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9:.1f} GB"
+
+
+def signatures(scratch: Path) -> tuple[str, str]:
+    manifest, started = made_up_manifest(10**6), time.perf_counter()
+    found = 10**6 - len(np.unique(with_look_alikes(manifest).clusters))
+    return (
+        "Grouping a million signatures, of which 100,000 are about 20 bits from another",
+        f"{time.perf_counter() - started:.0f} s, {peak()}, {found:,} found",
+    )
+
+
+def manifest(scratch: Path) -> tuple[str, str]:
+    scanned, path, times = made_up_manifest(1_280_000), scratch / "manifest.npz", [time.perf_counter()]
+    holdout.for_training(scanned, Seen(), 0.0).save(path)
+    times.append(time.perf_counter())
+    assert Manifest.load(path).found_in(scanned, may_lack_some=True)
+    new, continued = np.diff([*times, time.perf_counter()])
+    return (
+        "A manifest of 1.28 million scanned images: to split and save it, and to find it again for a continued run",
+        f"{new:.0f} s and {continued:.0f} s, {peak()}, a file of {path.stat().st_size / 1e6:.0f} MB",
+    )
+
+
+def workers(scratch: Path) -> tuple[str, str]:
+    """Each worker is held to one core. The chief shares them."""
+    options = ("--model", "resnet14", "--space", "shortcut", "--epochs", "20", "--precision", "float32")
+    command, (first, second) = (COMMAND, "search", "digits", *options, "--out"), sorted(os.sched_getaffinity(0))[:2]
+    alone = measured("taskset", "-c", first, *command, scratch / "one")[0]
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        oracle = ("env", "KERASTUNER_ORACLE_IP=127.0.0.1", f"KERASTUNER_ORACLE_PORT={server.getsockname()[1]}")
+    roles = {"chief": f"{first},{second}", "a": first, "b": second}
+    commands = [(*oracle, f"KERASTUNER_TUNER_ID={role}", "taskset", "-c", cores) for role, cores in roles.items()]
+    with ThreadPoolExecutor(3) as pool:
+        together = max(pool.map(lambda start: measured(*start, *command, scratch / "two")[0], commands))
+    assert len({(scratch / name / "ranking.csv").read_text() for name in ("one", "two")}) == 1
+    return (
+        "Time of a search of ten trials on two workers over one, each with one core, for the same ranking",
+        f"{together / alone:.2f} ({together:.0f} and {alone:.0f} s)",
     )
 
 
@@ -109,10 +168,14 @@ def skipping(scratch: Path) -> tuple[str, str]:
 
 
 if __name__ == "__main__":
-    checks = {check.__name__: check for check in (depth, streaming, continuing, search, sweep, skipping)}
+    checks = {
+        check.__name__: check
+        for check in (depth, streaming, starting, signatures, manifest, search, workers, sweep, skipping)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("check", choices=checks)
     name = parser.parse_args().check
     with tempfile.TemporaryDirectory() as folder:
+        os.environ["KERAS_HOME"] = folder  # for the scans
         what, result = checks[name](Path(folder))
     publish(f"scaling-{name}", [{"measure": what, "result": result}])

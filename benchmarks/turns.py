@@ -63,8 +63,13 @@ class Clock:
         self.steps, self.started = 0, time.perf_counter()
 
 
-def race(names: Iterable[str], rounds: int, start_together: bool = False) -> dict[str, dict[str, Any]]:
-    """Run this script again with `--contender NAME` for each. Gives their first steps and their rounds."""
+def race(
+    names: Iterable[str], rounds: int, start_together: bool = False, pythons: dict[str, str] | None = None
+) -> dict[str, dict[str, Any]]:
+    """Run this script again with `--contender NAME` for each. Gives their first steps and their rounds.
+
+    `pythons` has the interpreter of each contender that needs an environment of its own.
+    """
 
     def answer(process: subprocess.Popen[str]) -> float:
         assert process.stdout
@@ -78,7 +83,7 @@ def race(names: Iterable[str], rounds: int, start_together: bool = False) -> dic
         processes, first_steps, results = {}, {}, {}
         try:
             for name in names:
-                command = [sys.executable, *sys.argv, "--contender", name]
+                command = [(pythons or {}).get(name, sys.executable), *sys.argv, "--contender", name]
                 pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
                 processes[name] = subprocess.Popen(command, env=environment, text=True, **pipes)
                 first_steps[name] = None if start_together else answer(processes[name])

@@ -26,12 +26,15 @@ def test_a_ratio_is_stored_only_if_the_machine_was_quiet(cores, monkeypatch, tmp
     assert len(list((tmp_path / "results").iterdir())) == (cores < turns.QUIET)
 
 
+@pytest.mark.download
 @pytest.mark.needs("torchvision")
 def test_the_gpu_benchmark_passes_its_checks_in_its_small_setting():
-    subprocess.run([sys.executable, BENCHMARKS / "gpu.py", "--small", "--out", "found.json"], check=True)
+    subprocess.run(
+        [sys.executable, BENCHMARKS / "gpu.py", "--small", "--torch", sys.executable, "--out", "found.json"], check=True
+    )
     rows = json.loads(Path("found.json").read_text())["rows"]
-    assert [row["passed"] for row in rows[:4]] == [True] * 4
-    assert [row["images/s"] > 0 for row in rows[4:]] == [True] * 2
+    assert [row["passed"] for row in rows[:7]] == [True] * 7
+    assert [row["images/s"] > 0 for row in rows[7:]] == [True] * 2
 
 
 @pytest.mark.needs("torchvision")
