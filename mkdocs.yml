@@ -18,6 +18,7 @@ extra_css: [css/extra.css]
 nav:
   - Start: index.md
   - Guides:
+      - Check your data: guides/check.md
       - Fine-tune on your photos: guides/finetune.md
       - Tables, several labels and numbers: guides/labels.md
       - Evaluate and predict: guides/evaluate.md

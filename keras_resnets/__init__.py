@@ -8,6 +8,7 @@ from keras_resnets._backend import startup
 if TYPE_CHECKING:
     from keras_resnets import analysis, recipes, search
     from keras_resnets.analysis import analyze
+    from keras_resnets.checking import check
     from keras_resnets.data import load_data
     from keras_resnets.errors import DivergedError, UsageError
     from keras_resnets.exporting import export
@@ -38,6 +39,7 @@ __all__ = [
     "UsageError",
     "analysis",
     "analyze",
+    "check",
     "embed",
     "evaluate",
     "export",
@@ -56,6 +58,7 @@ __all__ = [
 # Each name is imported from its module when it is first used, so that `import keras_resnets` does not import Keras.
 _MODULES = {
     "analysis": ("analysis", "analyze"),
+    "checking": ("check",),
     "data": ("load_data",),
     "images.transform": ("Transform",),
     "errors": ("DivergedError", "UsageError"),

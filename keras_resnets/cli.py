@@ -23,7 +23,9 @@ app = typer.Typer(
 
 _MODEL = "A name (resnet20, resnetv2_110, resnet50d), a .keras file, a run folder or hf://OWNER/REPO."
 Model = Annotated[str, Argument(help=_MODEL)]
-Data = Annotated[str, Argument(help="digits, a TFDS name, a folder of class folders, a .csv table or an .npz file.")]
+Data = Annotated[
+    str, Argument(help="digits, a TFDS name, a folder of class folders, a download, a table or an .npz file.")
+]
 Weights = Annotated[str | None, Option(help="For a name: imagenet, cifar10, hf://OWNER/REPO, a file or none.")]
 Recipe = Annotated[str | None, Option(help="fast, paper or finetune.", show_default="fast, or finetune with weights")]
 Epochs = Annotated[int | None, Option(help="The schedule is stretched to fit.", show_default="the recipe's")]
@@ -38,12 +40,37 @@ Label = Annotated[list[str] | None, Option(help="The column to learn. Repeat for
 Task = Annotated[str | None, Option(help="classification, multilabel or regression.", **_TABLES)]
 Group = Annotated[str | None, Option(help="Rows that share this column stay on one side of a split.", **_TABLES)]
 Separator = Annotated[str | None, Option(help="Between the labels in a cell.", show_default="spaces", **_TABLES)]
+Folder = Annotated[Path | None, Option(help="The images' folder.", show_default="the table's", **_TABLES)]
 Changes = Annotated[
     list[str] | None, Option("--set", help="Any field of the recipe, as in mixup=0.2.", metavar="NAME=VALUE")
 ]
 Images = Annotated[list[Path], Argument(help="Image files, and folders of them.")]
 Json = Annotated[bool, Option("--json", help="Print JSON instead of a table.")]
 Force = Annotated[bool, Option("--force", help="Replace a file that is not an earlier result of this command.")]
+
+
+@app.command()
+def check(
+    data: Data,
+    report: Annotated[Path | None, Option(help="Show the findings as pictures in this .html file.")] = None,
+    csv: Annotated[Path | None, Option(help="Write a row for each problem to this file.")] = None,
+    force: Force = False,
+    as_json: Json = False,
+    label: Label = None,
+    task: Task = None,
+    group: Group = None,
+    separator: Separator = None,
+    images: Folder = None,
+) -> None:
+    """Find duplicates, wrong labels, outliers and bad files before training. It changes none of the data."""
+    findings = _library().check(**_parsed(locals()))
+    if as_json:
+        return _print_json(findings.to_json())
+    if findings.classes:
+        show(("class", ">images"), ((name, f"{count:,}") for name, count in findings.classes.items()))
+    print(f"\n{findings}.")
+    if not (report or csv):
+        print("To see them, add --report check.html or --csv check.csv.")
 
 
 @app.command()
@@ -63,10 +90,12 @@ def train(
     out: Annotated[Path | None, Option(help="The run folder.", show_default="runs/DATA-MODEL")] = None,
     xla: Annotated[bool | None, Option(help="Compile the step with XLA.", show_default="on GPUs")] = None,
     sync_bn: Annotated[bool, Option("--sync-bn", help="Normalise over all devices' images.")] = False,
+    folds: Annotated[int | None, Option(help="Cross-validate in so many folds, and then learn all images.")] = None,
     label: Label = None,
     task: Task = None,
     group: Group = None,
     separator: Separator = None,
+    images: Folder = None,
 ) -> None:
     """Train or fine-tune a model. The same command again continues the run."""
     run = _library().train(**_parsed(locals()))
@@ -83,6 +112,7 @@ def evaluate(
     split: Annotated[str | None, Option(help="train, val or test.", show_default="the last that exists")] = None,
     views: Annotated[str, Option(help="center, test_size, ten_crop or multi_scale.")] = "center",
     precision: Precision = "float32",
+    against: Annotated[str | None, Option(help="Compare with this model, on images that neither has learned.")] = None,
     confusion: Annotated[Path | None, Option(help="Draw the confusion matrix into this picture.")] = None,
     csv: Annotated[Path | None, Option(help="Write each image's label and answer to this file.")] = None,
     report: Annotated[Path | None, Option(help="Write the scores and the worst mistakes to this .html file.")] = None,
@@ -92,14 +122,17 @@ def evaluate(
     task: Task = None,
     group: Group = None,
     separator: Separator = None,
+    images: Folder = None,
 ) -> None:
     """Score a model on labelled images that it was not trained on."""
     result = _library(model).evaluate(**_parsed(locals()))
     if as_json:
         return _print_json(result.to_json())
-    rows = ((name, *(m.show(scores[m.name]) for m in result.PER_CLASS)) for name, scores in result.per_class.items())
-    show(("", *(f">{metric.title}" for metric in result.PER_CLASS)), rows)
+    columns, rows = result.table()
+    show(("", *(f">{column}" for column in columns)), rows)
     print(f"\n{result}")
+    for line in result.remarks():
+        print(line)
 
 
 @app.command()
@@ -178,6 +211,7 @@ def search(
     task: Task = None,
     group: Group = None,
     separator: Separator = None,
+    images: Folder = None,
 ) -> None:
     """Rank shortcuts and placements on a validation split. The same command again continues the search."""
     result = _library().search.search(**_parsed(locals()))
@@ -199,6 +233,7 @@ def analyze(
     seed: Seed = 0,
     out: Annotated[Path | None, Option(help="The report's folder.", show_default="reports/DATA-MODEL")] = None,
     force: Force = False,
+    images: Folder = None,
 ) -> None:
     """Delete and reorder units, trace gradients along paths, and write one HTML report."""
     print(_library().analyze(**locals()).path)
@@ -212,6 +247,7 @@ def export(
     int8: Annotated[str | None, Option(help="Quantise to int8, calibrated on this data.", metavar="DATA")] = None,
     format: Annotated[str | None, Option(help="timm, for a folder that timm loads.", show_default="OUT's")] = None,
     force: Force = False,
+    images: Folder = None,
 ) -> None:
     """Write a model for serving, and check it in its own runtime."""
     result = _library().export(**locals())

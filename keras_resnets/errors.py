@@ -13,6 +13,10 @@ class DownloadError(UsageError):
     """The hub did not give some weights."""
 
 
+class UnlabelledError(UsageError):
+    """A table has images, but not the labels."""
+
+
 class DivergedError(RuntimeError):
     """The loss stopped being finite. The run folder holds the last good state."""
 

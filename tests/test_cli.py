@@ -50,7 +50,8 @@ def test_training_and_prediction_use_onednn_but_never_its_reference_kernel():
     kernels = re.findall(r"exec,cpu,convolution,([^,]+)", done.stdout)
     assert len(kernels) > 100
     assert not [kernel for kernel in kernels if kernel.startswith("ref")]
-    assert [line.split()[0] for line in done.stderr.splitlines()] == ["Training", "Epoch"]
+    assert [line.split()[0] for line in done.stderr.splitlines()][-2:] == ["Training", "Epoch"]
+    assert done.stderr.startswith("Found") and len(done.stderr.splitlines()) == 5
     code = "import keras_resnets as kr; kr.predict(kr.load_model('runs/digits-resnet8'), [[0] * 8] * 8)"
     kernels = re.findall(r"exec,cpu,convolution,([^,]+)", python(code, ONEDNN_VERBOSE="1"))
     assert [kernel.startswith("ref") for kernel in kernels] == [False] * 7

@@ -16,7 +16,7 @@ _RATIOS = (1, 2, 4, 8)  # by which a JPEG can be shrunk as it is decoded
 
 
 def crop(images: Sequence[np.ndarray | Path | bytes], boxes: np.ndarray, shape: tuple[int, int, int]) -> np.ndarray:
-    """A box of each image, resized. An image is pixels or a JPEG, and a box its shares: top, left, height, width."""
+    """A box of each image, resized. An image is pixels or, for RGB, a JPEG. A box is as `Transform.boxes` gives it."""
     kinds, contents = np.full(len(images), _PIXELS, np.int32), np.full(len(images), b"", object)
     sizes, parts = np.zeros((len(images), 2), np.int32), []
     for place, (image, (top, left, tall, wide)) in enumerate(zip(images, boxes.tolist(), strict=True)):
@@ -60,7 +60,7 @@ def _crop_one(
         return tf.reshape(pixels[start : start + length], (size[0], size[1], shape[2]))
 
     ways = [decoded, lambda: _decode(tf.io.read_file(content), box, shape), lambda: _decode(content, box, shape)]
-    resized = tf.image.resize(tf.switch_case(kind, ways), shape[:2])
+    resized = tf.image.resize(tf.switch_case(kind, ways) if shape[2] == 3 else decoded(), shape[:2])
     return tf.cast(resized + 0.5, tf.uint8)
 
 

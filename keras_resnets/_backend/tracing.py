@@ -7,7 +7,6 @@ import keras
 import numpy as np
 
 from keras_resnets._backend.tensors import Tensor
-from keras_resnets.errors import UsageError
 
 
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -50,7 +49,11 @@ def gradient(function: Callable[[Tensor], tuple[Tensor, Any]], x: Tensor) -> tup
         import jax
 
         return jax.grad(function, has_aux=True)(x)
-    raise UsageError("Gradients need KERAS_BACKEND=tensorflow or jax.")
+    import torch
+
+    with torch.enable_grad():
+        value, rest = function(x := x.detach().requires_grad_())
+    return torch.autograd.grad(value, x)[0], rest
 
 
 class Snapshot:

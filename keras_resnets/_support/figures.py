@@ -50,7 +50,7 @@ def curves(history: Sequence[Mapping[str, Any]]) -> "Figure":
     """The loss and the task's score by epoch, from the rows of a run's history. An accuracy is drawn as an error."""
     figure, (loss, score) = panels(2)
     columns = {key: np.array([row[key] for row in history]) for key in history[0]}
-    metric = next(key.partition("_")[2] for key in reversed(columns) if key.startswith(("val_", "test_")))
+    metric = next((key.partition("_")[2] for key in reversed(columns) if key.startswith(("val_", "test_"))), "accuracy")
     for colour, (label, prefix) in enumerate((("training", ""), ("validation", "val_"), ("test", "test_"))):
         style = {"marker": ".", "color": f"C{min(colour, 1)}", "label": label}
         if f"{prefix}loss" in columns:

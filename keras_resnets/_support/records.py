@@ -12,6 +12,7 @@ from keras_resnets._support.values import plain
 from keras_resnets.errors import UsageError
 
 MODEL, CHECKPOINT = "model.keras", "checkpoint.safetensors"
+FOLDS = "folds"  # the folder of a cross-validated run's other runs
 _LOCK = ".lock"
 
 Migration = Callable[[Path, dict[str, Any]], dict[str, Any]]
@@ -72,6 +73,10 @@ RUN = Folder("run", (CHECKPOINT, "history.csv", "curves.png", MODEL), frozenset(
 SEARCH = Folder(
     "search", ("trials.csv", "ranking.csv", "ranking.png", MODEL, "trials"), frozenset({"format", "settings"})
 )
+
+
+def fold_folder(run: Path, number: int) -> Path:
+    return run / FOLDS / str(number + 1)
 
 
 def check_settings(folder: Path, stored: dict[str, Any], settings: dict[str, Any]) -> None:

@@ -10,7 +10,7 @@ from keras_resnets.nets.model import ResNet
 
 
 def grad_cam(model: ResNet, images: Any, classes: Any = None) -> np.ndarray:
-    """Heat maps from the last stage, of shape (count, height, width), each from 0 to 1.
+    """Heat maps from the last stage with at least 7 x 7 pixels, of shape (count, height, width), each from 0 to 1.
 
     `classes` holds an output's number for each image, or one for all. The default is each image's best class.
     """

@@ -46,6 +46,7 @@ def analyze(
     seed: int = 0,
     out: files.PathLike | None = None,
     force: bool = False,
+    images: files.PathLike | None = None,
 ) -> Report:
     """Run every analysis that applies to a model, and write `report.html` and `report.json`.
 
@@ -58,12 +59,13 @@ def analyze(
         seed: Decides the random deletions, swaps and paths.
         out: The folder, by default `reports/DATA-MODEL`.
         force: Replace files of those names although they are not an earlier report.
+        images: As for `load_data`.
     """
     if not budget > 0:
         raise UsageError(f"budget must be a positive number of seconds, not {budget}.")
     started = time.monotonic()
     model = require_ours(load_trained(model, weights).model)
-    data = load_data(data, card=model.card)
+    data = load_data(data, images=images, card=model.card)
     name = model.architecture.name
     models = {name: model}
     if contrast is not None:
@@ -77,16 +79,16 @@ def analyze(
     numbers: dict[str, Any] = {"model": name, "data": data.name, "budget": budget, "seed": seed}
     numbers |= {"single_deletions": {}, "layer_responses": {}, "unit_gradients": {}}
     for label, each in models.items():
-        images, labels = read_sample(each, splits[label], count)
-        note(f"Analysing {label} on {len(images):,} images.")
+        pixels, labels = read_sample(each, splits[label], count)
+        note(f"Analysing {label} on {len(pixels):,} images.")
         is_plain = each.architecture.shortcut == "none"
         delete_each = lesions.delete_each_layer if is_plain else lesions.delete_each_unit
-        numbers["single_deletions"][label] = delete_each(each, images, labels)
-        numbers["layer_responses"][label] = signals.layer_responses(each, images)
-        numbers["unit_gradients"][label] = signals.unit_gradients(each, images[:128], labels[:128])
+        numbers["single_deletions"][label] = delete_each(each, pixels, labels)
+        numbers["layer_responses"][label] = signals.layer_responses(each, pixels)
+        numbers["unit_gradients"][label] = signals.unit_gradients(each, pixels[:128], labels[:128])
         if each is model and not is_plain:
-            numbers |= _unravel(each, images, labels, path_samples, seed)
-    numbers |= {"images": len(images), "seconds": round(time.monotonic() - started)}
+            numbers |= _unravel(each, pixels, labels, path_samples, seed)
+    numbers |= {"images": len(pixels), "seconds": round(time.monotonic() - started)}
     numbers["summary"] = summary(numbers)
     files.write_json(numbers_path, numbers)
     plot = {"plot": lambda name, *arguments: pages.embedded(getattr(plots, name)(*arguments))}

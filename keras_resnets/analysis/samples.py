@@ -25,7 +25,7 @@ def sample(model: ResNet, data: Any, count: int = 1000, split: str | None = None
 def to_analyse(model: ResNet, data: Data, split: str | None = None) -> Split:
     if (card := require_ours(model).card).task != CLASSIFICATION.name or model.architecture.classes == 1:
         raise UsageError("The analyses count wrong classes, so they need one label an image and an output for each.")
-    return for_model(card, model.architecture.classes, data, unseen(data, card, split))
+    return for_model(card, model.architecture.classes, data, unseen(data, [[card]], split).split)
 
 
 def read_sample(model: ResNet, split: Split, count: int) -> tuple[np.ndarray, np.ndarray]:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-from keras_resnets.tasks.classification import wilson
+from keras_resnets.tasks.intervals import wilson
 
 Row = tuple[str, str, str, str]
 COLUMNS = ("measure", "here", "95% interval", "the paper's ResNetV2-110")

@@ -9,21 +9,35 @@ from keras_resnets.data.splits import strata_of
 from keras_resnets.images import identity
 
 _FEW = 20  # so many images may be one burst, however small the set is
+_BURST = 0.05  # and more than this share of a set is none
 _STEP = 8  # bits by which the threshold falls
 
 
 def with_look_alikes(manifest: Manifest, most: int = identity.THRESHOLD) -> Manifest:
-    """With its `clusters`. If look-alikes would chain most images together, only closer ones count."""
+    """With its `clusters`. If look-alikes would chain most images together, only closer ones count.
+
+    The shots of a burst vary more than copies do, so one also takes in images of its label that are a little further.
+    """
     first, second, distances = identity.near_pairs(manifest.signatures)
-    _, distinct = np.unique(manifest.digests, return_index=True)
+    _, distinct, kinds = np.unique(manifest.digests, return_index=True, return_inverse=True)
     strata = strata_of(manifest.labels)[distinct]
+
+    def joined_by(links: np.ndarray) -> np.ndarray:
+        """For each distinct image."""
+        return least_connected(manifest.digests[distinct], *(manifest.digests[end[links]] for end in (first, second)))
+
     for threshold in (*range(most, 0, -_STEP), 0):
-        near = distances < threshold
-        clusters = least_connected(manifest.digests, manifest.digests[first[near]], manifest.digests[second[near]])
-        chained = _share_in_chains(clusters[distinct], strata)
-        if chained <= (0.5 if threshold == most else 0):
+        clusters = joined_by(distances < threshold)
+        if _share_in_chains(clusters, strata) <= (0.5 if threshold == most else 0):
             break
-    return replace(manifest, clusters=clusters, threshold=threshold)
+    if threshold == identity.THRESHOLD:
+        _, numbers, sizes = np.unique(clusters, return_inverse=True, return_counts=True)
+        in_burst = (sizes[numbers] > 1)[kinds]
+        is_same = (manifest.labels[first] == manifest.labels[second]).all(axis=tuple(range(1, manifest.labels.ndim)))
+        wider = joined_by((distances < threshold) | (is_same & (in_burst[first] | in_burst[second])))
+        if _largest(wider) <= max(sizes.max(), _BURST * len(clusters)):
+            clusters = wider
+    return replace(manifest, clusters=clusters[kinds], threshold=threshold)
 
 
 def units_of(manifest: Manifest) -> np.ndarray:

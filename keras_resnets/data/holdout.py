@@ -1,5 +1,6 @@
 """Which images train and which are held out, as pure functions of a manifest and of what the weights have seen."""
 
+import warnings
 from collections import defaultdict
 from dataclasses import replace
 
@@ -15,10 +16,10 @@ HELD_OUT_SHARE = 0.2  # of data without splits, under every recipe and in a sear
 RANKING_SHARE = 0.1
 
 
-def for_training(manifest: Manifest, seen: Seen, validation: float, stays_whole: bool = False) -> Manifest:
+def for_training(manifest: Manifest, seen: Seen, validation: float | None, stays_whole: bool = False) -> Manifest:
     """The splits of a run. `validation` is the share to draw as a validation split, if there is none.
 
-    A benchmark that `stays_whole` is taken as it was published, with the look-alikes between its splits.
+    With `None`, nothing is drawn. A benchmark that `stays_whole` keeps the look-alikes between its splits.
     """
     given = manifest.counts
     if stays_whole:
@@ -28,6 +29,8 @@ def for_training(manifest: Manifest, seen: Seen, validation: float, stays_whole:
     manifest = without_seen(with_look_alikes(manifest, seen.threshold), seen)
     if not stays_whole:
         manifest = _without_leaks(manifest)
+    if validation is None:
+        return manifest
     if len(given) == 1 or (validation and "val" not in given):
         share = max(HELD_OUT_SHARE, validation) if len(given) == 1 else validation
         manifest = hold_out(manifest, "val" if validation else "test", share, seen)
@@ -45,6 +48,24 @@ def for_search(manifest: Manifest) -> Manifest:
     is_whole = len(manifest.counts) == 1
     manifest = for_training(manifest, Seen(), RANKING_SHARE)
     return manifest.moving(draw(manifest, "val", 0.5, Seen()), "test") if is_whole else manifest
+
+
+def folds_of(manifest: Manifest, count: int) -> np.ndarray:
+    """Each image's fold. Look-alikes and groups stay whole, and an image of several classes goes by its rarest."""
+    from sklearn.model_selection import StratifiedGroupKFold
+
+    images, classes = memberships(manifest.labels)
+    _, units = np.unique(units_of(manifest), return_inverse=True)
+    order = np.argsort(-np.bincount(classes)[classes], kind="stable")
+    strata, folds = np.zeros((2, len(manifest)), int)
+    strata[images[order]] = classes[order]
+    if min(units.max() + 1, np.bincount(strata).max()) >= count:
+        with warnings.catch_warnings(action="ignore"):  # that a class has fewer images than folds
+            for fold, (_, rows) in enumerate(StratifiedGroupKFold(count).split(strata, strata, units)):
+                folds[rows] = fold
+    if len(np.unique(folds)) < count:
+        raise UsageError(f"There are too few images, groups or sets of look-alikes for {count} folds. Ask for fewer.")
+    return folds
 
 
 def hold_out(manifest: Manifest, name: str, share: float, seen: Seen) -> Manifest:

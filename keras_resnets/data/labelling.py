@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Mapping, Sequence, Sized
+from dataclasses import replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +13,8 @@ from keras_resnets.data.splits import Split
 from keras_resnets.errors import UsageError, some
 from keras_resnets.images.reading import Source
 from keras_resnets.tasks import CLASSIFICATION, MULTILABEL, task_named
-from keras_resnets.tasks.task import MAX_CLASSES
+from keras_resnets.tasks.cells import Cells, check_spellings
+from keras_resnets.tasks.task import MAX_CLASSES, Labels
 
 
 class Target(NamedTuple):
@@ -22,6 +25,8 @@ class Target(NamedTuple):
     group: str | None = None
     separator: str | None = None
     learned: tuple[str, ...] = ()  # the label columns of the model that the data is for
+    images: Path | None = None
+    is_task_known: bool = False  # and not only the default
 
 
 class Labelled(NamedTuple):
@@ -42,15 +47,25 @@ def labelled(images: Sequence[Source], labels: Any, target: Target, names: Any =
         raise UsageError(f"There are {len(images)} images, but labels of shape {np.shape(labels)}.")
     is_matrix = isinstance(labels, np.ndarray) and labels.ndim == 2 and labels.dtype.kind in "buif"
     if is_matrix and target.task == MULTILABEL.name and np.isin(np.asarray(labels), (0, 1)).all():  # it may be wide
-        return Labelled(images, np.asarray(labels, np.uint8), names)
+        return Labelled(images, np.asarray(labels, np.int8), names)
     if target.task != CLASSIFICATION.name:
+        return Labelled(images, *_by_task(labels, target, names))
+    if isinstance(next(iter(labels), None), list | tuple | set) and not _is_table_of_numbers(labels):  # type: ignore[call-overload]
         return Labelled(images, *_by_task(labels, target, names))
     if (labels := flat_labels(np.asarray(labels), len(images))).dtype.kind == "U":
         names, labels = np.unique(labels, return_inverse=True)
+        check_spellings(names.tolist(), "The list of labels")
         return Labelled(images, labels, names.tolist())
     if names is not None and labels.max() >= len(names):
         raise UsageError(f"There are {len(names)} class names, but labels as high as {labels.max()}.")
     return Labelled(images, labels, names)
+
+
+def read_labels(cells: Cells, target: Target) -> Labels:
+    cells = replace(cells, separator=target.separator).unpacked()
+    if target.task == CLASSIFICATION.name and not target.is_task_known:
+        cells.check_one_label()
+    return task_named(target.task).read(cells)
 
 
 def _by_task(labels: Any, target: Target, names: list[str] | None) -> tuple[np.ndarray, Sequence[str] | None]:
@@ -59,11 +74,15 @@ def _by_task(labels: Any, target: Target, names: list[str] | None) -> tuple[np.n
 
     from keras_resnets.data.sheets import frame_cells
 
-    is_list = isinstance(labels, list | tuple) and all(isinstance(row, list | tuple | set) for row in labels)
-    is_ragged = is_list and (len(set(map(len, labels))) > 1 or any(isinstance(x, str) for row in labels for x in row))
+    is_ragged = all(isinstance(row, list | tuple | set) for row in labels) and not _is_table_of_numbers(labels)
     frame = pd.DataFrame({0: labels} if is_ragged else labels, columns=None if is_ragged else names)
-    values, found = task_named(target.task).read(frame_cells(frame, "the labels", target.separator))
-    return values, None if found == list(map(str, range(frame.shape[1]))) else found
+    values, found = read_labels(frame_cells(frame.reset_index(drop=True), "the labels"), target)
+    return values, None if found == list(map(str, range(len(found or ())))) and values.ndim > 1 else found
+
+
+def _is_table_of_numbers(rows: Any) -> bool:
+    is_even = isinstance(rows, list | tuple) and len(set(map(len, rows))) == 1
+    return is_even and not any(isinstance(value, str) for row in rows for value in row)
 
 
 def flat_labels(labels: np.ndarray, count: int) -> np.ndarray:
@@ -80,10 +99,13 @@ def flat_labels(labels: np.ndarray, count: int) -> np.ndarray:
         labels = np.array([label for label in labels if isinstance(label, float)])
     if labels.dtype.kind in "SUO":
         names = np.array([label.decode() if isinstance(label, bytes) else str(label) for label in labels])
-        missing = np.isin(np.char.strip(names), ("", "nan", "NaN", "<NA>", "NaT")) | [x is None for x in labels]
+        names = np.char.strip(names)
+        missing = np.isin(names, ("", "nan", "NaN", "<NA>", "NaT")) | [x is None for x in labels]
         if missing.any():
             raise UsageError(f"These images have no label: {some(np.flatnonzero(missing))}. Label or remove them.")
         return names
+    if set(np.unique(labels).tolist()) == {-1, 1}:
+        return labels.astype(int).astype(str)
     if (wrong := ~((labels >= 0) & (labels < MAX_CLASSES) & (labels == np.floor(labels)))).any():
         raise UsageError(
             f"Labels must be whole numbers from 0 to {MAX_CLASSES - 1:,}, not {labels[wrong][0]}. "

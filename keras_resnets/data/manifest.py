@@ -128,6 +128,15 @@ class Manifest:
         rows = rows[np.argsort(numbers[rows], kind="stable")]
         return np.split(rows, np.cumsum(sizes[sizes > 1]))[:-1]
 
+    def conflicts(self) -> list[np.ndarray]:
+        """Those of the clusters whose labels differ, exact copies first. Each begins with a row for each label."""
+        found = []
+        for rows in self.look_alikes():
+            if (self.labels[rows] != self.labels[rows[0]]).any():
+                _, firsts = np.unique(self.labels[rows], axis=0, return_index=True)
+                found.append(np.concatenate([rows[firsts], np.delete(rows, firsts)]))
+        return sorted(found, key=lambda rows: len(set(self.digests[rows])) / len(rows))
+
     def fingerprint(self, classes: Sequence[str]) -> str:
         """A digest of the classes, and of each image's content, label, group and split."""
         content = hashlib.sha256(repr(tuple(classes)).encode())
@@ -194,6 +203,8 @@ def _hashed_groups(split: Split) -> np.ndarray:
     """Case and stray spaces make no other group, nor does a number that is written as 7, 007 or 7.0."""
     if split.groups is None:
         return np.zeros(len(split), np.uint64)
+    if split.groups.dtype == np.uint64:
+        return split.groups
     import pandas as pd
 
     names = pd.Series(split.groups, dtype=object).str.strip().str.normalize("NFC").str.casefold()

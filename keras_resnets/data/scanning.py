@@ -16,7 +16,7 @@ from keras_resnets.data.splits import Split
 from keras_resnets.errors import Failure
 from keras_resnets.images import identity
 from keras_resnets.images.pixels import Pixels
-from keras_resnets.images.reading import SCAN_SIZE, Record, Source, attempts_at, fetch, load, measure
+from keras_resnets.images.reading import SCAN_SIZE, Record, Source, attempts_at, decode, fetch, measure
 
 SCAN = np.dtype(
     [
@@ -80,8 +80,8 @@ def _read(
 
     def examine(number: int) -> None:
         content = fetch(sources[number])
-        pixels = load(content, at_least=SCAN_SIZE)
-        digest, thumbnail = identity.digest(pixels), identity.thumbnail(pixels)
+        pixels, stored = decode(content, at_least=SCAN_SIZE)
+        digest, thumbnail = identity.digest(stored), identity.thumbnail(pixels)
         may_be_jpeg = isinstance(content, bytes) or (isinstance(content, Path) and content.suffix[:3].lower() == ".jp")
         header = measure(content) if may_be_jpeg else None
         is_plain_jpeg = bool(header and header.is_plain_jpeg)

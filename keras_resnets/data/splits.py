@@ -1,5 +1,6 @@
 """One split of a data set: images that can be read in any order, and their labels."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -18,10 +19,20 @@ SPLIT_NAMES = {
 }
 
 
+def words_of(name: str) -> list[str]:
+    return re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower())
+
+
+def split_in(name: str) -> str | None:
+    """The one split that a name such as `train_images` or `testSet` speaks of."""
+    found = {SPLIT_NAMES[word] for word in words_of(name) if word in SPLIT_NAMES}
+    return found.pop() if len(found) == 1 else None
+
+
 @dataclass(frozen=True)
 class Split:
     """Attributes:
-    groups: Each image's group, as text.
+    groups: Each image's group, as text or as its hash.
     columns: A table's other columns, by name. A model may remember one of them as that of its groups.
     is_drawn: Whether we drew it from the training images.
     scans: What a scan found in each image, so that no second one is needed.
@@ -46,7 +57,8 @@ class Split:
         if self.labels.ndim == 1:
             return replace(self, labels=numbers[self.labels])
         labels = np.zeros((len(self), count), self.labels.dtype)
-        labels[:, numbers[self.present]] = self.labels[:, self.present]
+        used = np.flatnonzero((self.labels.any(axis=0) | (self.labels.dtype.kind == "f")) & (numbers >= 0))
+        labels[:, numbers[used]] = self.labels[:, used]
         return replace(self, labels=labels)
 
     def take(self, chosen: np.ndarray) -> "Split":
@@ -85,7 +97,7 @@ def present_in(labels: np.ndarray) -> np.ndarray:
     """The numbers of the classes that have images, or of all targets."""
     if labels.ndim == 1:
         return np.unique(labels)
-    return np.flatnonzero(labels.any(axis=0) | (labels.dtype.kind == "f"))
+    return np.flatnonzero((labels > 0).any(axis=0) | (labels.dtype.kind == "f"))
 
 
 def memberships(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -78,14 +78,9 @@ def _prepared(name: str) -> Any:
 
 def _is_labelled(builder: Any, split: str, label_key: str) -> bool:
     """A test split with secret labels has -1 throughout, so its first few examples tell."""
-    import tensorflow_datasets as tfds
-
-    decoders = tfds.decode.PartialDecoding({label_key})
-    if builder.info.file_format.value == "array_record":
-        examples = builder.as_data_source(split, decoders=decoders)
-    else:
-        examples = builder.as_dataset(split, decoders=decoders)
-    return any(example[label_key] >= 0 for example in islice(examples, 32))
+    is_array_record = builder.info.file_format.value == "array_record"
+    examples = builder.as_data_source(split) if is_array_record else builder.as_dataset(split)
+    return any(example[label_key] >= 0 for example in islice(examples, 8))
 
 
 def _keys(info: Any) -> tuple[str, str]:

@@ -14,7 +14,8 @@ from keras_resnets._backend.startup import muted
 from keras_resnets._support import files, records, sidecars
 from keras_resnets._support.extras import require_extra
 from keras_resnets.data import Split
-from keras_resnets.data.folders import image_files
+from keras_resnets.data.layouts import tables_of
+from keras_resnets.data.listing import image_files
 from keras_resnets.data.sources import is_table, load_data
 from keras_resnets.errors import UsageError, check_choice
 from keras_resnets.exporting.formats import FORMATS, Format, Order, Runner
@@ -67,6 +68,7 @@ def export(
     int8: Any = None,
     format: str | None = None,
     force: bool = False,
+    images: files.PathLike | None = None,
 ) -> Export:
     """Write a model for serving, with BN folded, the normalisation inside, and a free batch size.
 
@@ -80,19 +82,20 @@ def export(
         int8: Quantise an ONNX or LiteRT file, calibrated on this data or folder of images.
         format: `"timm"` for a folder that timm loads, with BN unfolded. Otherwise the suffix of `out` decides.
         force: Replace a file or a SavedModel that is not an earlier export.
+        images: For a table as `int8`, as for `load_data`.
     """
     out = files.as_path(out)
     kind = _format(out, format, int8 is not None)
     card_path = _claim(out, force, [files.as_path(path) for path in (model, weights) if isinstance(path, str | Path)])
     net = load_trained(model, weights)
-    calibration, images = (None, _patterns(net)) if int8 is None else _calibration_and_check(net, int8)
+    calibration, checked = (None, _patterns(net)) if int8 is None else _calibration_and_check(net, int8, images)
     served, is_exact = _served(net, kind)
     tolerance = FLOAT_TOLERANCE if int8 is None and is_exact else INT8_TOLERANCE
     with files.replacing(out, out.suffix.lower()) as draft:
         with net.in_float32(), deep_recursion(), muted(1, 2), warnings.catch_warnings(action="ignore"):
             kind.write(Order(served, draft, _described(net, net.card.shipped()), calibration))
             with keras.device("cpu:0"):  # a GPU's TF32 would fail the check
-                difference, agreement = _compare(net, kind.load(draft), images)
+                difference, agreement = _compare(net, kind.load(draft), checked)
         if not difference <= tolerance:
             advice = "" if int8 is None else " Calibrate on more typical images, or leave out int8."
             raise UsageError(
@@ -100,7 +103,7 @@ def export(
                 f"size, so it was not written.{advice}"
             )
     files.write_json(card_path, _described(net, net.card) | {"sha256": sidecars.checksum(out)})
-    return Export(out, card_path, kind.runtime, len(images), difference, agreement)
+    return Export(out, card_path, kind.runtime, len(checked), difference, agreement)
 
 
 def _claim(out: Path, force: bool, inputs: list[Path]) -> Path:
@@ -178,7 +181,9 @@ def _patterns(net: Net) -> np.ndarray:
     return np.stack([net.card.transform.resize(image, net.card.transform.size) for image in coarse]).astype(np.float32)
 
 
-def _calibration_and_check(net: Net, data: Any) -> tuple[np.ndarray, np.ndarray]:
+def _calibration_and_check(
+    net: Net, data: Any, folder_of_table: files.PathLike | None
+) -> tuple[np.ndarray, np.ndarray]:
     """Training images to calibrate on, and others to check on. A folder needs no classes."""
     folder = files.as_path(data) if isinstance(data, str | Path) else None
     if (
@@ -189,7 +194,9 @@ def _calibration_and_check(net: Net, data: Any) -> tuple[np.ndarray, np.ndarray]
         found = image_files(folder)
         split = Split(found, np.zeros(len(found), int))
     else:
-        split = load_data(data, card=net.card if is_table(data) else None).split(preferred=("train", "val", "test"))
+        split = load_data(
+            data, images=folder_of_table, card=net.card if is_table(data) or (folder and tables_of(folder)) else None
+        ).split(preferred=("train", "val", "test"))
     if len(split) < 2:
         raise UsageError(f"Calibration needs at least two images, and {data} has {len(split)}.")
     sources = split.sample(CALIBRATION_IMAGES + CHECK_IMAGES).images

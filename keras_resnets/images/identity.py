@@ -4,6 +4,7 @@ A signature is a perceptual hash of 256 bits. Two images are look-alikes if thei
 """
 
 import hashlib
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -12,13 +13,14 @@ from keras_resnets.images.pixels import HighBitDepth, Pixels, eight_bits
 
 SIGNATURE_BYTES = 32  # all zero for an image that has none
 THRESHOLD = 66  # look-alikes differ in fewer bits. Copies mostly differ in under 30, and other photos in over 80
+FURTHEST = 80  # and the shots of a burst in fewer than this
 SMALLEST = 32  # pixels a side. Below that, a signature cannot tell a copy from another image
 
 _SIDE = 64
 _BLANK = 4  # grey levels between the darkest and the lightest part
 _COSINES = np.cos(np.pi * np.arange(1, 17)[:, None] * (np.arange(_SIDE) + 0.5) / _SIDE).astype(np.float32)
 _NEIGHBOURS = 16
-_MOST_PAIRS = 2.5e9  # that are compared one by one, which takes about two seconds
+_MOST_PAIRS = 1e9  # that are compared one by one, which takes about a second
 
 
 def digest(image: Pixels) -> int:
@@ -73,12 +75,12 @@ def signature(thumbnail: np.ndarray) -> np.ndarray:
 
 
 def near_pairs(signatures: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The numbers of two look-alikes and their distance, for enough pairs to connect all that look alike."""
+    """The numbers of two signatures and their distance, for enough pairs to connect all that are within `FURTHEST`."""
     numbers = np.flatnonzero(signatures.any(axis=1))
     _, firsts, kinds = np.unique(_as_values(signatures[numbers]), return_index=True, return_inverse=True)
     distinct = numbers[firsts]
     distances, neighbours = _nearest(signatures[distinct], signatures[distinct], _NEIGHBOURS)
-    own, rank = np.nonzero(distances < THRESHOLD)
+    own, rank = np.nonzero(distances < FURTHEST)
     return (
         np.concatenate([numbers, distinct[own]]),
         np.concatenate([distinct[kinds], distinct[neighbours[own, rank]]]),
@@ -110,10 +112,10 @@ def _nearest(queries: np.ndarray, signatures: np.ndarray, count: int) -> tuple[n
     That finds every pair within 23 bits, 98% of those at 32, and half of those at 48.
     """
     if not (len(queries) and len(signatures)):
-        return np.full((len(queries), count), THRESHOLD, np.int32), np.zeros((len(queries), count), int)
+        return np.full((len(queries), count), FURTHEST, np.int32), np.zeros((len(queries), count), int)
     import faiss
 
-    index = faiss.IndexBinaryFlat(8 * SIGNATURE_BYTES)
+    index: Any = faiss.IndexBinaryFlat(8 * SIGNATURE_BYTES)
     if len(queries) * len(signatures) > _MOST_PAIRS:
         index = faiss.IndexBinaryMultiHash(8 * SIGNATURE_BYTES, 12, 21)
         index.nflip = 1

@@ -15,7 +15,7 @@ from keras_resnets._backend.threads import ahead, batched
 from keras_resnets._support.progress import note, track
 from keras_resnets.errors import Failure, UnreadableError
 from keras_resnets.images import formats
-from keras_resnets.images.formats import Header
+from keras_resnets.images.formats import Decoded, Header
 from keras_resnets.images.pixels import Pixels, Range, eight_bits
 from keras_resnets.images.transform import Transform
 
@@ -43,13 +43,17 @@ def fetch(source: Source) -> Content:
     return source.store(source.number) if isinstance(source, Record) else source
 
 
-def load(source: Source, channels: int | None = None, at_least: int | None = None) -> Pixels:
-    """Upright pixels of shape (height, width, channels), with all their bits and bands."""
+def decode(source: Source, channels: int | None = None, at_least: int | None = None) -> Decoded:
     content = fetch(source)
     if isinstance(content, Path | bytes):
         with _open(content) as file:
             return formats.decode(file, channels, at_least)
-    return formats.from_pillow(content) if isinstance(content, Image.Image) else content
+    return formats.from_pillow(content) if isinstance(content, Image.Image) else Decoded(content, content)
+
+
+def load(source: Source, channels: int | None = None, at_least: int | None = None) -> Pixels:
+    """Pixels as a viewer shows them, of shape (height, width, channels), with all their bits and bands."""
+    return decode(source, channels, at_least).shown
 
 
 def read(source: Source, channels: int, at_least: int | None = None, pixel_range: Range | None = None) -> np.ndarray:

@@ -1,6 +1,5 @@
 """`evaluate`: how well a model does on labelled images."""
 
-import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -12,7 +11,8 @@ from keras_resnets._support import figures, files
 from keras_resnets._support.files import PathLike, as_path
 from keras_resnets.data import Data, Split
 from keras_resnets.data.dataset import Cache
-from keras_resnets.data.sources import Columns, load_data
+from keras_resnets.data.scanning import Keep
+from keras_resnets.data.sources import Columns, inputs_of, load_data
 from keras_resnets.data.splits import SPLIT_NAMES
 from keras_resnets.errors import UsageError, check_choice
 from keras_resnets.images.pixels import Pixels
@@ -20,7 +20,7 @@ from keras_resnets.images.reading import Reader, Source, each, name_of
 from keras_resnets.images.transform import Transform
 from keras_resnets.inference.classifier import Classifier
 from keras_resnets.inference.labels import for_model, output_names
-from keras_resnets.inference.opening import open_classifier
+from keras_resnets.inference.opening import open_with_folds
 from keras_resnets.inference.report import PAGE, write_report
 from keras_resnets.inference.unseen import unseen
 from keras_resnets.tasks.task import Evaluation
@@ -60,8 +60,10 @@ def evaluate(
     task: str | None = None,
     group: Any = None,
     separator: str | None = None,
+    images: files.PathLike | None = None,
     views: str = "center",
     precision: str = "float32",
+    against: Any = None,
     confusion: PathLike | None = None,
     csv: PathLike | None = None,
     report: PathLike | None = None,
@@ -70,15 +72,18 @@ def evaluate(
     """Score a model on labelled images that it was not trained on. Labels are matched with its classes by name.
 
     Args:
-        model: Anything that `load_model` takes, or an exported `.onnx` or `.tflite` file.
+        model: Anything that `load_model` takes, or an exported `.onnx` or `.tflite` file. A cross-validated
+            run scores each image by a fold that did not learn it.
         data: Anything that `load_data` takes.
         weights: Weights for a model given by name.
         split: By default the test split, or else the validation split, or else all the images. It can be one that
             the model's own run drew. Only `"train"` is scored whole, learned or not.
-        label: As for `load_data`, as are `task`, `group` and `separator`. A model remembers those of its own run.
+        label: As for `load_data`, as are `task`, `group`, `separator` and `images`. A model remembers its own.
         views: `"center"` is the model's own transform, and `"test_size"` the larger one of published weights.
             `"ten_crop"` and `"multi_scale"` are the paper's.
         precision: `"float32"`, or as for `train`.
+        against: A second model. Both are scored on the images that neither has learned, and the result's `against`
+            has their paired difference.
         confusion: A `.png`, `.svg` or `.pdf` file to draw the confusion matrix into.
         csv: A file to write each image's label and answer to.
         report: An `.html` file for the scores with their intervals, the figures, and the worst mistakes.
@@ -87,29 +92,34 @@ def evaluate(
     check_choice("views", views, ("center", "test_size", *VIEWS))
     if confusion:
         check_choice("picture format", as_path(confusion).suffix.lower(), figures.SUFFIXES)
-    classifier = open_classifier(model, weights, precision)
+    models = open_with_folds(model, weights, precision)
     given = data
-    data = load_data(given, label=label, task=task, group=group, separator=separator, card=classifier.card)
-    classifier = _for_task(classifier, data)
+    data = load_data(
+        given, label=label, task=task, group=group, separator=separator, images=images, card=models[0].card
+    )
+    others = [] if against is None else [open_with_folds(against, None, precision)]
+    contenders = [[_for_task(classifier, data) for classifier in own] for own in (models, *others)]
     picture, table, page = (
-        kind.claim(path, force, _inputs(given, data)) if path else None
+        kind.claim(path, force, inputs_of(given, data)) if path else None
         for kind, path in ((figures.CONFUSION, confusion), (TABLE, csv), (PAGE, report))
     )
-    chosen, decoded = _to_score(classifier, data, split, views)
-    result = score(classifier, for_model(classifier.card, classifier.outputs, data, decoded), views)
+    cache = Cache()
+    cards = [[classifier.card for classifier in own] for own in contenders]
+    chosen = unseen(data, cards, split, _keeping(contenders[0], cache) if views == "center" else None)
+    result, *other = (
+        _score_by(own, scorers, data, chosen.split, views, cache)
+        for own, scorers in zip(contenders, chosen.scorers, strict=True)
+    )
+    result = replace(result, units=chosen.units, other=other[0] if other else None)
+    sources = chosen.split.images
     if picture:
         figures.save(result.plot(), picture, figures.CONFUSION)
     if table:
-        files.write_table(table, [{"file": name_of(chosen.images, i)} | row for i, row in enumerate(result.rows())])
+        files.write_table(table, [{"file": name_of(sources, i)} | row for i, row in enumerate(result.rows())])
     if page:
-        write_report(
-            page,
-            result,
-            classifier,
-            chosen.images,
-            data=data.name,
-            is_training_split=SPLIT_NAMES.get(split or "") == "train",
-        )
+        scorers = [contenders[0][number] for number in chosen.scorers[0].tolist()]
+        about = {"is_training_split": SPLIT_NAMES.get(split or "") == "train", "chose_a_model": chosen.chose_a_model}
+        write_report(page, result, scorers, sources, data=data.name, **about)
     return result
 
 
@@ -119,26 +129,32 @@ def _for_task(classifier: Classifier, data: Data) -> Classifier:
     return classifier._replace(card=replace(classifier.card, task=data.task.name))
 
 
-def _to_score(classifier: Classifier, data: Data, name: str | None, views: str) -> tuple[Split, Split]:
-    """The images to score, and the same with their pixels in place of those that were decoded to tell which."""
-    reader, cache = Reader(classifier.card.transform, classifier.channels), Cache()
-    learned = set(classifier.card.seen.digests.get("train", np.empty(0)).tolist())
+def _keeping(models: Sequence[Classifier], cache: Cache) -> Keep:
+    """So that an image is decoded once, both to tell whether it was learned and to score it."""
+    reader = Reader(models[0].card.transform, models[0].channels)
+    learned = set(models[0].card.seen.digests.get("train", np.empty(0)).tolist()) if len(models) == 1 else set()
 
     def keep(split: str, digest: int, pixels: Pixels) -> None:
-        if digest not in learned and views == "center":
+        if digest not in learned:
             cache.offer(reader, digest, pixels)
 
-    split = unseen(data, classifier.card, name, keep)
-    if split.scans is None:
-        return split, split
-    images = list(map(cache.of(reader).get, split.scans["digest"].tolist(), split.images))
-    return split, replace(split, images=images)
+    return keep
 
 
-def _inputs(given: Any, data: Data) -> Iterator[Any]:
-    sources = given.values() if isinstance(given, dict) else given if isinstance(given, tuple | list) else [given]
-    yield from (as_path(source) for source in sources if isinstance(source, str | os.PathLike))
-    yield from (image for split in data.splits.values() for image in split.images)
+def _score_by(
+    models: Sequence[Classifier], scorers: np.ndarray, data: Data, split: Split, views: str, cache: Cache
+) -> Evaluation:
+    """Each image by the model of its number."""
+    assert split.scans is not None
+    digests = split.scans["digest"].tolist()
+    split = for_model(models[0].card, models[0].outputs, data, split)
+    parts = []
+    for number in np.unique(scorers).tolist():
+        cached = cache.of(Reader(models[number].card.transform, models[number].channels))
+        decoded = replace(split, images=list(map(cached.get, digests, split.images)))
+        parts.append(score(models[number], decoded.take(scorers == number), views))
+    places = np.argsort(np.argsort(scorers, kind="stable"))
+    return replace(parts[0], labels=split.labels, answers=np.concatenate([part.answers for part in parts])[places])
 
 
 def score(classifier: Classifier, split: Split, views: str) -> Evaluation:

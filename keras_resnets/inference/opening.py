@@ -3,7 +3,8 @@
 import os
 from typing import Any
 
-from keras_resnets._support.files import PathLike, as_path
+from keras_resnets._support.files import PathLike, as_path, json_object
+from keras_resnets._support.records import RUN, fold_folder
 from keras_resnets.errors import UsageError
 from keras_resnets.inference import runtimes
 from keras_resnets.inference.classifier import Classifier, batch_size_for
@@ -25,3 +26,12 @@ def open_classifier(model: Any, weights: PathLike | None, precision: str, images
     net = load_trained(model, weights)
     is_brief = net.model is not model and images is not None and images <= 2 * batch_size_for(net.card)
     return classifier_of(net, precision, compiles=not (is_brief and precision == "float32"))
+
+
+def open_with_folds(model: Any, weights: PathLike | None, precision: str) -> list[Classifier]:
+    """The model and then, if it is the folder of a cross-validated run, those of its folds."""
+    models = [open_classifier(model, weights, precision)]
+    if isinstance(model, str | os.PathLike) and RUN.holds_one(folder := as_path(model)):
+        folds = json_object(folder / RUN.record)["settings"].get("folds") or 0
+        models += [open_classifier(fold_folder(folder, number), None, precision) for number in range(folds)]
+    return models

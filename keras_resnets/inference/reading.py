@@ -12,7 +12,7 @@ from keras_resnets._backend.threads import batched
 from keras_resnets._support import files
 from keras_resnets._support.progress import note
 from keras_resnets.data.arrays import as_images
-from keras_resnets.data.folders import image_files
+from keras_resnets.data.listing import image_files
 from keras_resnets.errors import Failure, UnreadableError, UsageError, some
 from keras_resnets.images.reading import Reader, Source, attempts, name_of
 from keras_resnets.images.transform import Transform

@@ -41,11 +41,7 @@ def _open_in_openvino(path: Path) -> Opened:
 
     core = openvino.Core()
     model = core.read_model(path)
-    stated = (
-        {key: value.astype(str) for key, value in model.get_rt_info(["framework"]).value.items()}
-        if model.has_rt_info(["framework"])
-        else {}
-    )
+    stated = model.get_rt_info(["framework"]).value if model.has_rt_info(["framework"]) else {}
     compiled = core.compile_model(model, "CPU")
     channels = model.input().partial_shape[3].get_length()
     return Opened(lambda batch: compiled(np.asarray(batch, "float32"))[0], channels, _card(stated))
@@ -55,7 +51,7 @@ def _card(metadata: dict[str, str]) -> dict[str, Any]:
     """Converters add entries of their own, which need not be JSON."""
     card = {}
     for key, text in metadata.items():
-        with suppress(ValueError):
+        with suppress(ValueError, TypeError):
             card[key] = json.loads(text)
     return card
 

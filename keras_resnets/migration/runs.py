@@ -163,7 +163,16 @@ def _with_deleted(manifest: Manifest, groups: np.ndarray, listed: Record) -> tup
         if len(rows) and rows["label"].shape[1:] == manifest.labels.shape[1:]:
             scans, splits = np.zeros(len(rows), SCAN), np.full(len(rows), key.removeprefix("version2."), "U5")
             scans["digest"] = digests = rows["digest"]
-            lost = Manifest(deleted(len(rows)), scans, rows["label"], rows["group"], splits, splits, digests, digests)
+            lost = Manifest(
+                deleted(len(rows)),
+                scans,
+                rows["label"].astype(manifest.labels.dtype),
+                rows["group"],
+                splits,
+                splits,
+                digests,
+                digests,
+            )
             columns = {name: values for name, values in vars(lost).items() if isinstance(values, np.ndarray)}
             joined: Any = {name: np.concatenate([getattr(manifest, name), values]) for name, values in columns.items()}
             manifest, groups = replace(manifest, **joined), np.concatenate([groups, rows["group"]])

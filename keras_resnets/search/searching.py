@@ -42,6 +42,7 @@ def search(
     task: str | None = None,
     group: Any = None,
     separator: str | None = None,
+    images: files.PathLike | None = None,
     space: str | Sequence[str] = "both",
     depths: Sequence[int] | None = None,
     learning_rates: Sequence[float] | None = None,
@@ -80,7 +81,8 @@ def search(
         raise UsageError(f"A search shares its trials among machines by {distributed.IP}. Unset TF_CONFIG.")
     role = distributed.role()
     gpus = [] if role else _gpus_for_workers(arguments)
-    whole = load_data(data, label=label, task=task, group=group, separator=separator)
+    whole = load_data(data, label=label, task=task, group=group, separator=separator, images=images)
+    plan.check_classes(whole, whole.split("train").labels)
     base = Profile.of(whole.only("train", "val"), image_size).keywords(None if model is None else named_options(model))
     hypermodel = ResNetHyperModel(base, space, depths=depths, learning_rates=learning_rates, choices=choices)
     arch = _expand(base)

@@ -1,8 +1,11 @@
 """The label cells of a table, as people type them. What could mean two things is refused, with its place."""
 
+import json
 import re
 import unicodedata
-from dataclasses import dataclass, replace
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -14,8 +17,13 @@ if TYPE_CHECKING:
 
 # What programs write for a value that is missing. Each could also be a name.
 _MISSING = ("NA", "N/A", "n/a", "#N/A", "NaN", "nan", "<NA>", "NaT", "NULL", "null", "#VALUE!", "#REF!", "#DIV/0!")
-_FLAGS = dict.fromkeys(("1", "1.0", "1,0", "1.00", "1,00", "true", "yes", "y", "x"), 1)
-_FLAGS |= dict.fromkeys(("0", "0.0", "0,0", "0.00", "0,00", "false", "no", "n", ""), 0)
+_FLAGS = dict.fromkeys(("1", "1.", "1.0", "1,0", "1.00", "1,00", "true", "yes", "y", "x"), 1)
+_FLAGS |= dict.fromkeys(("0", "0.", "0.0", "0,0", "0.00", "0,00", "false", "no", "n", ""), 0)
+UNKNOWN = -1  # among the flags. It counts in neither the loss nor a score
+_MINUS_ONE = ("-1", "-1.0", "-1,0", "-1.00", "-1,00")
+_FLAGS |= dict.fromkeys((*_MINUS_ONE, "?", "unknown", "uncertain", "na", "n/a", "nan", "null"), UNKNOWN)
+_LIST = r"\[.*\]|\(['\"].*\)|\(\)|\{['\"].*\}|set\(\)"  # as Python, NumPy and JSON write one
+_ITEM = re.compile(r"""'([^']*)'|"((?:[^"\\]|\\.)*)"|([^\s,'"()\[\]{}]+)(?![\w.]*\()""")
 _SPACES = " \u00a0\u202f'"
 
 
@@ -27,6 +35,7 @@ class Cells:
     source: str
     separator: str | None = None  # between the names in one cell. By default, spaces.
     has_decimal_point: bool = True  # unless the numbers themselves show otherwise
+    images: Mapping[str, "Series"] = field(default_factory=dict)  # the columns that hold the images themselves
 
     @property
     def columns(self) -> list[str]:
@@ -47,7 +56,10 @@ class Cells:
         cells = self.frame[column]
         if not may_be_empty:
             self.refuse(cells == "", column, "Fill it in, or remove the row.")
-        self.refuse(cells.isin(_MISSING), column, "That stands for a missing value. Fill it in, or rename the class.")
+        is_missing = cells.isin(_MISSING)
+        if is_missing.any() and cells.str.fullmatch("[A-Z]{2,3}").all():  # NA beside EU is North America
+            return cells
+        self.refuse(is_missing, column, "That stands for a missing value. Fill it in, or rename the class.")
         return cells
 
     def names(self, column: str, may_be_empty: bool = False) -> "Series":
@@ -57,10 +69,50 @@ class Cells:
     def are_flags(self, column: str) -> bool:
         return all(value.lower() in _FLAGS for value in self.frame[column].unique())
 
-    def flags(self, column: str) -> np.ndarray:
-        flags = self.frame[column].str.lower().map(_FLAGS)
-        self.refuse(flags.isna(), column, "With several columns, each holds 1 for a label, and 0 or nothing for none.")
-        return flags.to_numpy(np.uint8)
+    def flags(self) -> np.ndarray:
+        """Of all the columns. -1 means no where nothing else does, and otherwise that the answer is uncertain."""
+        words = self.frame.apply(lambda column: column.str.lower())
+        flags = words.apply(lambda column: column.map(_FLAGS))
+        for column in self.columns:
+            cause = "With several columns, each holds 1 for a label, 0 or nothing for none, and ? if unknown."
+            self.refuse(flags[column].isna(), column, cause)
+        if not ((flags == 0) & (words != "")).any(axis=None):
+            flags = flags.mask(words.isin(_MINUS_ONE), 0)
+        return flags.to_numpy(np.int8)
+
+    def unpacked(self) -> "Cells":
+        """A column of lists as names between separators or, if all are as many numbers, as a column for each."""
+        column, *others = self.columns
+        text = self.frame[column]
+        if others or not text[text != ""].str.fullmatch(_LIST, flags=re.DOTALL).all() or (text == "").all():
+            return self
+        kinds, distinct = text.factorize()
+        lists = [_items(cell) for cell in distinct]
+        numbers = {item for items in lists for item in items}
+        is_even = len(set(map(len, lists))) == 1 and len(lists[0]) > 1
+        are_flags = all(re.fullmatch(r"-?[01](\.0?)?|true|false", item.lower()) for item in numbers)
+        if is_even and (are_flags or any(re.fullmatch(r"-?\d*\.\d+(e.*)?", item) for item in numbers)):
+            frame = type(self.frame)(np.array(lists)[kinds], text.index, list(map(str, range(len(lists[0])))))
+            return replace(self, frame=frame)
+        joined = np.array(["\n".join(items) for items in lists], object)[kinds]
+        return replace(self, frame=self.frame.assign(**{column: joined}), separator="\n")
+
+    def check_one_label(self) -> None:
+        """Ask, rather than make a class of each combination, if the parts of some cells are labels of their own."""
+        column = self.columns[0]
+        cells = set(self.frame[column].unique())
+        for pattern in (r"\s*[|;,+]\s*", r"\s+") if len(self.columns) == 1 and not self.are_numbers(column) else ():
+            parts = {cell: own for cell in cells if len(own := set(re.split(pattern, cell))) > 1}
+            counts = Counter(part for own in parts.values() for part in own)
+            are_many = len(parts) > 2 * len(counts)
+            enough = all if pattern == r"\s+" else any
+            several = [cell for cell, own in parts.items() if are_many or enough(part in cells for part in own)]
+            self.refuse(
+                self.frame[column].isin(several),
+                column,
+                "Are those several labels? Then pass --task multilabel, with --separator unless spaces part them. "
+                "If each is one class, pass --task classification.",
+            )
 
     def are_numbers(self, column: str) -> bool:
         return all(re.fullmatch(r"[-+]?\d*[.,]?\d+(e[-+]?\d+)?", value, re.I) for value in self.frame[column].unique())
@@ -79,6 +131,11 @@ class Cells:
             )
         self.refuse(~(first.abs() < 1e30), column, "That is too large.")
         return first.to_numpy(float)
+
+
+def _items(cell: str) -> list[str]:
+    found = _ITEM.findall(cell)
+    return [single or bare or json.loads(f'"{double}"') for single, double, bare in found]
 
 
 def _number(decimal: str) -> str:

@@ -2,8 +2,8 @@
 
 import warnings
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
-from statistics import NormalDist
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,21 +11,37 @@ import numpy as np
 from keras_resnets._backend.tensors import Tensor
 from keras_resnets._support import figures
 from keras_resnets.errors import UsageError, some
-from keras_resnets.tasks import calibration
+from keras_resnets.tasks import calibration, intervals
 from keras_resnets.tasks.cells import Cells, check_spellings
-from keras_resnets.tasks.task import CALIBRATION_ERROR, Evaluation, Labels, Metric, Mistake, Task, likeliest, worst
+from keras_resnets.tasks.intervals import Interval
+from keras_resnets.tasks.task import (
+    AUC,
+    BALANCED_ACCURACY,
+    CALIBRATION_ERROR,
+    Evaluation,
+    Labels,
+    Metric,
+    Mistake,
+    Task,
+    likeliest,
+    worst,
+)
+from keras_resnets.tasks.thresholds import OneClass
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 MATRIX_IN_JSON_UP_TO = 200  # classes
+ALL_PROBABILITIES_UP_TO = 1000
+TOP5_FROM = 10
 
 
 def _read(cells: Cells) -> Labels:
     column, *others = cells.columns
     if others:
-        raise UsageError(f"Several label columns ({some(cells.columns)}) need --task multilabel or regression.")
+        return _read_one_hot(cells)
     text = cells.names(column)
+    cells.refuse(text.str.contains("\n") & bool(cells.separator), column, "For several labels, pass --task multilabel.")
     if cells.are_numbers(column):
         is_fraction = ~text.str.fullmatch(r"[-+]?[0-9]+([.,]0{1,2})?")
         cells.refuse(is_fraction, column, "A fraction is not a class. To predict numbers, pass --task regression.")
@@ -33,6 +49,18 @@ def _read(cells: Cells) -> Labels:
     labels, names = text.factorize()
     check_spellings(list(names), cells.source)
     return labels, list(names)
+
+
+def _read_one_hot(cells: Cells) -> Labels:
+    if not all(map(cells.are_flags, cells.columns)):
+        raise UsageError(f"Several label columns ({some(cells.columns)}) need --task multilabel or regression.")
+    has = cells.flags() > 0
+    if len(wrong := np.flatnonzero(has.sum(axis=1) != 1)):
+        raise UsageError(
+            f"Row {cells.frame.index[wrong[0]]} of {cells.source} has {has[wrong[0]].sum()} of the labels "
+            f"{some(cells.columns)}. If an image can have any number, pass --task multilabel."
+        )
+    return has.argmax(axis=1), cells.columns
 
 
 def _probabilities(logits: np.ndarray) -> np.ndarray:
@@ -49,17 +77,16 @@ def _cross_entropy(logits: Tensor, labels: Tensor, smoothing: float) -> Tensor:
     return -(1 - smoothing) * ops.sum(targets * logarithms, axis=1) - smoothing * ops.mean(logarithms, axis=1)
 
 
-def wilson(share: float, images: int) -> tuple[float, float]:
-    """The 95% interval of a share of some images."""
-    extra = NormalDist().inv_cdf(0.975) ** 2 / images
-    margin = (extra * share * (1 - share) + extra**2 / 4) ** 0.5
-    return (share + extra / 2 - margin) / (1 + extra), (share + extra / 2 + margin) / (1 + extra)
-
-
 class ClassificationEvaluation(Evaluation):
     """The scores of one label for each image."""
 
-    METRICS = (Metric("accuracy", "accuracy"), Metric("top5_accuracy", "top-5"), CALIBRATION_ERROR)
+    METRICS = (
+        Metric("accuracy", "accuracy"),
+        BALANCED_ACCURACY,
+        Metric("top5_accuracy", "top-5"),
+        AUC,
+        CALIBRATION_ERROR,
+    )
     PER_CLASS = (
         Metric("images", "images", ","),
         *(
@@ -70,9 +97,29 @@ class ClassificationEvaluation(Evaluation):
 
     @staticmethod
     def keep(answers: np.ndarray, labels: np.ndarray) -> np.ndarray:
-        """The probabilities of the true class and of the best, and the numbers of the best five."""
+        """The probabilities of the true class and of the best, the numbers of the best five, and all probabilities."""
         guesses = np.argsort(-answers, axis=1, kind="stable")[:, :5]
-        return np.column_stack([answers[np.arange(len(labels)), labels], answers.max(axis=1), guesses])
+        guesses = np.pad(guesses, ((0, 0), (0, 5 - guesses.shape[1])), "edge")
+        kept = [answers[np.arange(len(labels)), labels], answers.max(axis=1), guesses]
+        return np.column_stack([*kept, answers] if answers.shape[1] <= ALL_PROBABILITIES_UP_TO else kept)
+
+    @property
+    def _probabilities(self) -> np.ndarray:
+        return self.answers[:, 7:]
+
+    @cached_property
+    def _hits(self) -> np.ndarray:
+        return self._guesses == self.labels
+
+    @cached_property
+    def _in_top5(self) -> np.ndarray:
+        return np.any(self.answers[:, 2:7] == self.labels[:, None], axis=1)
+
+    @cached_property
+    def _weights(self) -> np.ndarray:
+        """By which each class that has images counts equally. They sum to 1."""
+        counts = np.bincount(self.labels)
+        return 1 / (counts[self.labels] * np.count_nonzero(counts))
 
     @cached_property
     def _guesses(self) -> np.ndarray:
@@ -81,17 +128,53 @@ class ClassificationEvaluation(Evaluation):
     @property
     def accuracy(self) -> float:
         """The share of the images whose most likely class is right."""
-        return float(np.mean(self._guesses == self.labels))
+        return float(np.mean(self._hits))
+
+    @property
+    def balanced_accuracy(self) -> float:
+        """The mean recall of the classes that have images."""
+        return float(self._weights @ self._hits)
+
+    @property
+    def baseline(self) -> float:
+        """The accuracy of always answering the commonest class."""
+        return float(np.bincount(self.labels).max() / self.images)
+
+    @property
+    def auc(self) -> float | None:
+        """The mean area under the ROC curve of each class against the rest. It needs two classes, and at most 1,000."""
+        return self._auc[0] if self._auc else None
+
+    @cached_property
+    def _auc(self) -> tuple[float, np.ndarray] | None:
+        """With each image's influence on it."""
+        if len(classes := self.one_against_rest.values()) < 2:
+            return None
+        areas, influences = [], np.zeros(self.images)
+        for one in classes:
+            placements, count = one.placements(), one.truth.sum()
+            areas.append(placements[one.truth].mean())
+            influences += (placements - areas[-1]) / np.where(one.truth, count, self.images - count)
+        return float(np.mean(areas)), influences / len(areas)
+
+    @property
+    def one_against_rest(self) -> dict[int, OneClass]:
+        present = np.unique(self.labels).tolist() if self._probabilities.size else []
+        return {n: OneClass(self.labels == n, self._probabilities[:, n]) for n in present}
+
+    @property
+    def shown(self) -> tuple[Metric, ...]:
+        return tuple(m for m in super().shown if m.name != "top5_accuracy" or len(self.names) >= TOP5_FROM)
 
     @property
     def top5_accuracy(self) -> float:
         """The share whose class is among the five most likely."""
-        return float(np.mean((self.answers[:, 2:] == self.labels[:, None]).any(axis=1)))
+        return float(np.mean(self._in_top5))
 
     @property
     def calibration_error(self) -> float:
         """The mean gap between the best class's probability and how often it is right, over ten equal bins."""
-        return calibration.error(self.answers[:, 1], self._guesses == self.labels)
+        return calibration.error(self.answers[:, 1], self._hits)
 
     @property
     def loss(self) -> float:
@@ -133,15 +216,29 @@ class ClassificationEvaluation(Evaluation):
         matrix[tuple(self.confusion_cells[:, :2].T)] = self.confusion_cells[:, 2]
         return matrix
 
-    def intervals(self) -> dict[str, tuple[float, float]]:
-        """Wilson's for the two shares, which unlike a spread is not empty when every image is right."""
-        shares = {"accuracy": self.accuracy, "top5_accuracy": self.top5_accuracy}
-        return super().intervals() | {name: wilson(share, self.images) for name, share in shares.items()}
+    def _interval(self, metric: Metric) -> Interval:
+        """Wilson's where there is one, which unlike a spread is not empty when every image is right."""
+        shares = {"accuracy": (self._hits, None), "balanced_accuracy": (self._hits, self._weights)}
+        if share := (shares | {"top5_accuracy": (self._in_top5, None)}).get(metric.name):
+            return intervals.of_share(share[0], self._units, share[1])
+        if metric is AUC and self._auc:
+            mistaken = len(np.unique(self._units[~self._hits]))
+            return intervals.of_influences(*self._auc, self._units, self._weights, mistaken)
+        brief = replace(self, answers=self.answers[:, :7])
+        return Evaluation._interval(brief, metric)
+
+    def class_intervals(self) -> dict[str, Interval]:
+        order = np.argsort(self.labels, kind="stable")
+        classes, starts = np.unique(self.labels[order], return_index=True)
+        parts = zip(classes.tolist(), np.split(order, starts[1:]), strict=True)
+        return {self.names[n]: intervals.of_share(self._hits[rows], self._units[rows]) for n, rows in parts}
 
     def rows(self) -> Iterator[dict[str, Any]]:
-        for label, guess, (truth, best) in zip(self.labels, self._guesses, self.answers[:, :2].round(6), strict=True):
+        columns = [f"probability_{name}" for name in self.names]
+        for label, guess, row in zip(self.labels, self._guesses, self.answers.round(6), strict=True):
             names = {"label": self.names[label], "predicted": self.names[guess], "correct": int(label == guess)}
-            yield names | {"probability": best, "probability_of_label": truth}
+            chances = {"probability": row[1], "probability_of_label": row[0]}
+            yield names | chances | dict(zip(columns, row[7:], strict=False))
 
     def mistakes(self, most: int) -> list[Mistake]:
         said, names, guesses = self.answers[:, 1], self.names, self._guesses
@@ -153,8 +250,8 @@ class ClassificationEvaluation(Evaluation):
     def figures(self) -> dict[str, "Figure"]:
         return {
             "Confusion": figures.confusion(self.confusion_cells, self.classes),
-            "Calibration": calibration.diagram(self.answers[:, 1], self._guesses == self.labels),
-        }
+            "Calibration": calibration.diagram(self.answers[:, 1], self._hits),
+        } | self._curves({n: self.per_class[self.names[n]]["f1"] for n in self.one_against_rest})
 
     def to_json(self) -> dict[str, Any]:
         matrix = self.confusion.tolist() if len(self.classes) <= MATRIX_IN_JSON_UP_TO else None

@@ -1,7 +1,7 @@
 """One number for each image, or several."""
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from keras_resnets._backend.tensors import Tensor
 from keras_resnets._support import figures
 from keras_resnets.tasks.cells import Cells
+from keras_resnets.tasks.intervals import Interval
 from keras_resnets.tasks.task import Evaluation, Labels, Metric, Mistake, Task, worst
 
 if TYPE_CHECKING:
@@ -34,6 +35,10 @@ def _describe(values: np.ndarray, names: Sequence[str], top: int) -> dict[str, A
     return {"targets": list(names), "values": values.tolist()}
 
 
+def _mean_of(values: np.ndarray, numbers: np.ndarray) -> float:
+    return float(values[numbers].mean())
+
+
 class RegressionEvaluation(Evaluation):
     """The scores of predicted numbers, in the targets' own units. With several targets, each is their mean."""
 
@@ -42,20 +47,27 @@ class RegressionEvaluation(Evaluation):
         Metric("rmse", "root mean square error", ".4g", higher_is_better=False, within=(0, np.inf)),
         Metric("r2", "R²", ".3f", within=(-np.inf, 1)),
     )
+    WITH_INTERVAL = "mae"
 
     @cached_property
     def per_class(self) -> dict[str, dict[str, float]]:
         """The `mae`, `rmse` and `r2` of each target."""
-        from sklearn import metrics
+        errors = self.answers - self.labels
+        squares, variances = np.mean(errors**2, axis=0), self.labels.var(axis=0)
+        explained = np.where(variances > 0, 1 - squares / np.where(variances > 0, variances, 1), 0.0)
+        rows = np.column_stack([np.abs(errors).mean(axis=0), np.sqrt(squares), explained]).tolist()
+        return {
+            name: dict(zip(("mae", "rmse", "r2"), row, strict=True)) for name, row in zip(self.names, rows, strict=True)
+        }
 
-        def scores(truth: np.ndarray, said: np.ndarray) -> dict[str, float]:
-            return {
-                "mae": float(metrics.mean_absolute_error(truth, said)),
-                "rmse": float(metrics.root_mean_squared_error(truth, said)),
-                "r2": float(metrics.r2_score(truth, said)) if len(truth) > 1 else 0.0,
-            }
+    @property
+    def baseline(self) -> float:
+        """The mean absolute error of always answering the median."""
+        return float(np.abs(self.labels - np.median(self.labels, axis=0)).mean())
 
-        return dict(zip(self.names, map(scores, self.labels.T, self.answers.T), strict=True))
+    def class_intervals(self) -> dict[str, Interval]:
+        errors = zip(self.names, np.abs(self.answers - self.labels).T, strict=True)
+        return {name: self._around(self.METRICS[0], partial(_mean_of, own)) for name, own in errors}
 
     def _mean(self, name: str) -> float:
         return float(np.mean([scores[name] for scores in self.per_class.values()]))

@@ -3,11 +3,15 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
 from keras_resnets._backend.tensors import Tensor
+from keras_resnets.tasks import intervals, thresholds
+from keras_resnets.tasks.intervals import Interval
+from keras_resnets.tasks.thresholds import OneClass
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -34,6 +38,7 @@ class Metric(NamedTuple):
 
 
 CALIBRATION_ERROR = Metric("calibration_error", "calibration error", higher_is_better=False)
+BALANCED_ACCURACY, AUC = Metric("balanced_accuracy", "balanced accuracy"), Metric("auc", "AUC", ".3f")
 
 
 class Mistake(NamedTuple):
@@ -49,9 +54,12 @@ class Evaluation(ABC):
     labels: np.ndarray
     answers: np.ndarray  # a row for each image, which `keep` made
     names: Sequence[str]
+    units: np.ndarray | None = None  # a number that an image shares with its group and its look-alikes
+    other: "Evaluation | None" = None  # another model's, on the same images
 
     METRICS: ClassVar[tuple[Metric, ...]]  # the chief one first
     PER_CLASS: ClassVar[tuple[Metric, ...]]
+    WITH_INTERVAL: ClassVar[str] = "recall"  # of those
 
     @staticmethod
     def keep(answers: np.ndarray, labels: np.ndarray) -> np.ndarray:
@@ -72,6 +80,25 @@ class Evaluation(ABC):
     def per_class(self) -> dict[str, dict[str, float]]:
         """The scores of each class that has images, or of each target."""
 
+    @property
+    @abstractmethod
+    def baseline(self) -> float:
+        """The chief score of always giving the commonest answer."""
+
+    @property
+    def shown(self) -> tuple[Metric, ...]:
+        """The scores that say something of these images."""
+        return tuple(metric for metric in self.METRICS if getattr(self, metric.name) is not None)
+
+    @property
+    def one_against_rest(self) -> dict[int, OneClass]:
+        """By their numbers, for the classes that have images."""
+        return {}
+
+    @abstractmethod
+    def class_intervals(self) -> dict[str, Interval]:
+        """The 95% interval of each class's recall, or of each target's mean absolute error."""
+
     @abstractmethod
     def rows(self) -> Iterator[dict[str, Any]]:
         """The truth and the answer for each image."""
@@ -84,32 +111,106 @@ class Evaluation(ABC):
     def figures(self) -> dict[str, "Figure"]:
         """By their titles."""
 
+    def _curves(self, merits: dict[int, float]) -> dict[str, "Figure"]:
+        """Precision against recall for the classes of these numbers, or for the weakest of them."""
+        weakest, classes = sorted(merits, key=merits.__getitem__)[: thresholds.MOST_CURVES], self.one_against_rest
+        title = "Precision and recall" + " of the weakest classes" * (len(weakest) < len(merits))
+        return (
+            {title: thresholds.curves([classes[n] for n in weakest], [self.names[n] for n in weakest])}
+            if merits
+            else {}
+        )
+
     def plot(self) -> "Figure":
         """The confusion matrix as a picture, or what stands for it in this task."""
         return next(iter(self.figures().values()))
 
-    def intervals(self) -> dict[str, tuple[float, float]]:
-        """The 95% confidence interval of each score, from the spread over images drawn with replacement."""
-        random, rounds = np.random.default_rng(0), int(np.clip(2e6 / self.answers.size, 20, 200))
-        drawn = [list(self._of(random.integers(self.images, size=self.images)).scores.values()) for _ in range(rounds)]
-        margins = 1.96 * np.std(drawn, axis=0, ddof=1)
+    def intervals(self, *names: str) -> dict[str, Interval]:
+        """The 95% confidence interval of each score, or of some. Groups and look-alikes count as one draw."""
+        return {metric.name: self._interval(metric) for metric in self.shown if metric.name in (names or [metric.name])}
+
+    def _interval(self, metric: Metric) -> Interval:
+        return self._around(metric, lambda numbers: getattr(self._of(numbers), metric.name))
+
+    def _around(self, metric: Metric, score: Callable[[np.ndarray], float], least: float = 0.0) -> Interval:
+        rounds = int(np.clip(2e6 / self.answers.size, 20, 200))
+        value, margin = score(np.arange(self.images)), max(intervals.margin(score, self._units, rounds), least)
+        return max(value - margin, metric.within[0]), min(value + margin, metric.within[1])
+
+    @property
+    def _units(self) -> np.ndarray:
+        return np.arange(self.images) if self.units is None else self.units
+
+    @cached_property
+    def against(self) -> dict[str, Any] | None:
+        """With a second model: the chief `metric`, its `score`, and our `difference` from it with an `interval`."""
+        if (other := self.other) is None:
+            return None
+        metric = self.METRICS[0]
+
+        def difference(numbers: np.ndarray) -> float:
+            return getattr(self._of(numbers), metric.name) - getattr(other._of(numbers), metric.name)
+
+        # So few units may differ by chance, although none was seen to.
+        least = 3 / len(np.unique(self._units)) if metric.within[1] == 1 else 0.0
         return {
-            metric.name: (max(score - margin, metric.within[0]), min(score + margin, metric.within[1]))
-            for metric, score, margin in zip(self.METRICS, self.scores.values(), margins.tolist(), strict=True)
+            "metric": metric.name,
+            "score": getattr(other, metric.name),
+            "difference": difference(np.arange(self.images)),
+            "interval": self._around(metric._replace(within=(-metric.within[1], metric.within[1])), difference, least),
         }
 
+    def table(self) -> tuple[list[str], list[list[str]]]:
+        """The columns of `per_class` as text, and a row for each class, also for one without images."""
+        spans = self.class_intervals()
+        place = [metric.name for metric in self.PER_CLASS].index(self.WITH_INTERVAL) + 1
+        titles, rows = [metric.title for metric in self.PER_CLASS], []
+        for name in self.names:
+            cells = [metric.show(self.per_class.get(name, {"images": 0}).get(metric.name)) for metric in self.PER_CLASS]
+            span = " to ".join(map(self.PER_CLASS[place - 1].show, spans.get(name, ())))
+            rows.append([name, *cells[:place], span, *cells[place:]])
+        return [*titles[:place], "95% interval", *titles[place:]], rows
+
+    def remarks(self) -> Iterator[str]:
+        """What the chief score must be read beside."""
+        metric = self.METRICS[0]
+        low, high = map(metric.show, self._interval(metric))
+        yield f"The {metric.title} has a 95% interval of {low} to {high}."
+        yield f"Always giving the commonest answer would score {metric.show(self.baseline)}."
+        if against := self.against:
+            signed = metric._replace(form=f"+{metric.form}").show
+            low, high = against["interval"]
+            verdict = "These images cannot tell them apart" if low <= 0 <= high else "That is more than chance"
+            yield (
+                f"The other model scores {metric.show(against['score'])}. The difference is "
+                f"{signed(against['difference'])}, from {signed(low)} to {signed(high)}. {verdict}."
+            )
+
     def to_json(self) -> dict[str, Any]:
-        return self.scores | {"images": self.images, "per_class": self.per_class}
+        """An interval that has no bound, as that of one group, is null."""
+        spans = self.class_intervals()
+        per_class = {name: scores | {"interval": _bounded(spans[name])} for name, scores in self.per_class.items()}
+        return {
+            **self.scores,
+            "baseline": self.baseline,
+            "images": self.images,
+            "intervals": {name: _bounded(span) for name, span in self.intervals().items()},
+            "per_class": per_class,
+            **({"against": self.against | {"interval": _bounded(self.against["interval"])}} if self.against else {}),
+        }
 
     def _of(self, numbers: np.ndarray) -> Self:
-        return replace(self, labels=self.labels[numbers], answers=self.answers[numbers])
+        return replace(self, labels=self.labels[numbers], answers=self.answers[numbers], units=None, other=None)
 
     def __str__(self) -> str:
-        scores = (f"{metric.title} {metric.show(getattr(self, metric.name))}" for metric in self.METRICS)
+        scores = (f"{metric.title} {metric.show(getattr(self, metric.name))}" for metric in self.shown)
         return f"{', '.join(scores)}, on {self.images:,} images"
 
-    def __repr__(self) -> str:
-        return f"<Evaluation: {self}>"
+    __repr__ = __str__
+
+
+def _bounded(interval: Interval) -> list[float] | None:
+    return [float(f"{end:.6g}") for end in interval] if np.isfinite(interval).all() else None
 
 
 class Task(NamedTuple):

@@ -66,10 +66,12 @@ def _loops(net: ChainNet) -> list[tuple[Unit, ...]]:
     """The long rows of units that differ only in their weights."""
     if len(net.chain.units) < LOOP_FROM_UNITS:
         return []
-    changes = net.model.find_changes()
+    customizations = net.model.find_customizations()
 
     def kind(unit: Unit) -> Any:
-        settings = [(layer.trainable, changes.get(net.model.role(layer), {}).get("config")) for layer in unit.layers]
+        settings = [
+            (layer.trainable, customizations.get(net.model.role(layer), {}).get("config")) for layer in unit.layers
+        ]
         return (unit.stage, settings, unit.branch is None) if unit.is_regular else unit.number
 
     rows = (tuple(group) for _, group in groupby(net.chain.units, kind))

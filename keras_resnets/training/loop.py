@@ -141,25 +141,26 @@ class Loop:
         return {"loss": loss / images} | ({"accuracy": correct / images} if self.metric.name == "accuracy" else {})
 
     def _close_epoch(self, number: int, started: float) -> None:
-        split, metric = "val" if "val" in self.scorer.held_out else "test", self.metric
-        is_glance = split == "test" and self.position < self.steps and not self.callbacks.stop
-        train, scores = self._training_means(), self.score(split, most=GLANCE if is_glance else None)
+        """The last run of a cross-validation may have no split to score."""
+        metric, train, held_out = self.metric, self._training_means(), {}
+        said = [f"loss {train['loss']:.4f}", *([f"accuracy {train['accuracy']:.2%}"] if "accuracy" in train else [])]
+        if split := next(iter(self.scorer.held_out), None):
+            is_glance = split == "test" and self.position < self.steps and not self.callbacks.stop
+            scores = self.score(split, most=GLANCE if is_glance else None)
+            held_out = {f"{split}_{name}": scores[name] for name in ("loss", metric.name)}
+            said.append(f"{split} {metric.title} {metric.show(scores[metric.name])}")
         row = {
             "epoch": number,
             "step": self.position,
             "learning_rate": self.recipe.rate(*self._scheduled(self.position - 1)),
             **train,
-            **{f"{split}_{name}": scores[name] for name in ("loss", metric.name)},
+            **held_out,
             "seconds": round(time.monotonic() - started, 2),
         }
         self.engine.write("totals", np.zeros(3, np.float32))
         self.callbacks.call("on_epoch_end", number - 1, _logs(row))
         self._checkpoint(row)
-        accuracy = f"accuracy {train['accuracy']:.2%}, " if "accuracy" in train else ""
-        progress.note(
-            f"Epoch {number}/{self.epochs}: loss {train['loss']:.4f}, {accuracy}"
-            f"{split} {metric.title} {metric.show(scores[metric.name])}, {row['seconds']:.1f} s"
-        )
+        progress.note(f"Epoch {number}/{self.epochs}: {', '.join(said)}, {row['seconds']:.1f} s")
         if time.monotonic() - self._drawn_at > CHECKPOINT_SECONDS:
             self.folder.save_tables()
             self._drawn_at = time.monotonic()

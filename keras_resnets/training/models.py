@@ -16,14 +16,14 @@ from keras_resnets.nets.architecture import MAX_IMAGE_SIZE, expand
 from keras_resnets.nets.model import ResNet
 from keras_resnets.nets.net import CARD, Net, net_of
 from keras_resnets.tasks import Task
-from keras_resnets.training.plan import MANY_IMAGES, check_classes
+from keras_resnets.training.plan import MANY_IMAGES
 from keras_resnets.weights.trained import trained_of
 from keras_resnets.zoo.builders import build, from_pretrained
 from keras_resnets.zoo.catalogue import CATALOGUE
 from keras_resnets.zoo.loading import keywords_of, load_model
 
 SMALL_IMAGE = 64  # up to here, the CIFAR nets and stem suit
-PHOTO_NET = "resnet18"
+PHOTO_NET, PHOTO_SIZE = "resnet18", 224
 _CIFAR = ({"train": 50_000, "test": 10_000}, (32, 32))  # its splits, and the size of its images
 
 ImageSize = int | tuple[int, int] | str
@@ -47,13 +47,12 @@ class Profile(NamedTuple):
 
     @classmethod
     def of(cls, data: Data, image_size: ImageSize | None) -> "Profile":
-        check_classes(data, data.split("train").labels)
         asked = None if image_size is None else _height_and_width(image_size)
         headers = data.headers()
         sizes = {(header.height, header.width) for header in headers}
         common = sizes.pop() if len(sizes) == 1 else None
         side = int(np.median([min(header[:2]) for header in headers]))
-        size = asked or (common if common and max(common) <= 256 else (min(side, 224), min(side, 224)))
+        size = asked or (common if common and max(common) <= 256 else (min(side, PHOTO_SIZE), min(side, PHOTO_SIZE)))
         counts = {name: len(split) for name, split in data.splits.items()}
         return cls(
             data.name,

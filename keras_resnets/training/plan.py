@@ -45,6 +45,8 @@ class Request:
     seed: int = 0
     sync_bn: bool = False
     validates: bool = False  # a callback watches the validation split
+    folds: int | None = None
+    is_a_fold: bool = False  # whose training images may lack a rare class
 
     @property
     def asked(self) -> dict[str, Any] | None:
@@ -72,9 +74,11 @@ class Plan:
         """Whether it is a finished run's with another length. Any other difference from a stored run is an error."""
         if not stored:
             return False
-        settings = with_defaults(stored["settings"])
+        settings: dict[str, Any] = {"folds": None} | with_defaults(stored["settings"])
         if "outputs" in settings and not identity.is_close(settings.pop("outputs"), self.settings.get("outputs", [])):
-            raise UsageError(f"{folder} was made with a model that computes something else. Choose another --out.")
+            raise UsageError(
+                f"{folder} was made with other settings: its model computes something else. Choose another --out."
+            )
         recipe = settings["recipe"] | {name: self.settings["recipe"][name] for name in ("epochs", "steps")}
         is_other = stored["status"] == "finished" and recipe != settings["recipe"]
         records.check_settings(folder, settings | {"recipe": recipe} if is_other else settings, self.settings)
@@ -156,13 +160,14 @@ def resolve(
 ) -> Plan:
     """`seen` is what the weights that it starts from have seen."""
     train = manifest.split("train")
-    check_classes(data, train.labels)
+    if not request.is_a_fold:
+        check_classes(data, train.labels)
     if recipe.sizes != (1,) and not (net.chain or net.input_shape[:2] == (None, None)):
         raise UsageError("The recipe's sizes need a model that takes images of any size.")
     if stored:
         pixel_range = stored["settings"]["transform"].get("pixel_range")
     else:
-        pixel_range = transform.pixel_range or _pixel_range(train)
+        pixel_range = transform.pixel_range or pixel_range_of(train)
     card = replace(
         net.card.naming(data.classes),
         transform=replace(transform, pixel_range=transform.pixel_range or pixel_range),
@@ -179,6 +184,7 @@ def resolve(
         **identity.identity_of(net, transform.size),
         **plain({"transform": card.transform, "recipe": recipe}),
         **plain({"precision": request.precision, "seed": request.seed, "sync_bn": request.sync_bn}),
+        "folds": request.folds,
     }
     scale = Scale.of(train.labels) if data.task.is_scaled else Scale()
     has_scale = net.card.task == data.task.name and _knows_classes(net, data)
@@ -214,7 +220,8 @@ def _knows_classes(net: Net, data: Data) -> bool:
     return bool(net.is_trained and labels.order_for(card, net.classes, data) and (card.class_names or card.seen))
 
 
-def _pixel_range(train: Manifest) -> Range | None:
-    """The range to stretch images of a high bit depth over, if they need one. The order is as good as random."""
-    images = [image for image in train.sources[:SAMPLE] if (header := measure(image)) and header.has_high_bit_depth]
+def pixel_range_of(rows: Manifest) -> Range | None:
+    """The range to stretch images of a high bit depth over, if they need one."""
+    sample = rows.sources[np.argsort(rows.digests, kind="stable")[:SAMPLE]]
+    images = [image for image in sample if (header := measure(image)) and header.has_high_bit_depth]
     return choose_range(ahead(load, images))

@@ -56,7 +56,7 @@ def prepare(request: Request, data: Data, profile: Profile, net: Net, engine: En
             cache.offer(readers[split], digest, pixels)
 
     seen = runs.seen_by(net.card.seen, data)
-    manifest = _manifest(data, recipe, profile, seen, folder, engine, keep)
+    manifest = _manifest(data, request, recipe, profile, seen, folder, engine, keep)
     _check_channels(manifest, readers["val"])
     resolved = plan.resolve(request, net, data, manifest, recipe, transform, seen, stored)
     engine.workers.check_same(resolved.settings["data"]["fingerprint"], "images, labels or splits")
@@ -116,7 +116,14 @@ def _would_stream(profile: Profile, reader: Reader, cache: Cache) -> bool:
 
 
 def _manifest(
-    data: Data, recipe: Recipe, profile: Profile, seen: Seen, folder: RunFolder, engine: Engine, keep: Keep
+    data: Data,
+    request: Request,
+    recipe: Recipe,
+    profile: Profile,
+    seen: Seen,
+    folder: RunFolder,
+    engine: Engine,
+    keep: Keep,
 ) -> Manifest:
     """A stored run's own, which may by now lack a few files, or else a new one."""
     stored = folder.record
@@ -135,7 +142,8 @@ def _manifest(
             f"{folder.path} was made with other images or labels, so their fingerprint differs: {new:,} images are "
             f"new, and {gone:,} are gone. Choose another --out."
         )
-    return holdout.for_training(scanned, seen, recipe.validation, recipe.name == "paper" and profile.is_benchmark)
+    validation = None if request.folds else recipe.validation
+    return holdout.for_training(scanned, seen, validation, recipe.name == "paper" and profile.is_benchmark)
 
 
 def _check_channels(manifest: Manifest, reader: Reader) -> None:

@@ -66,9 +66,9 @@ class Run:
 
     @property
     def score(self) -> float:
-        """The task's final score on the test split, or on the validation split if there is no other."""
+        """The task's final score on the test split, or else on the validation split, or else over the folds."""
         results = self.record["results"]
-        return results.get("test", results.get("val"))[self.metric.name]
+        return next(results[name] for name in ("test", "val", "folds") if name in results)[self.metric.name]
 
     def plot(self) -> "Figure":
         """The figure of `curves.png`."""

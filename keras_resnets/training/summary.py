@@ -52,8 +52,7 @@ def _look_alikes(data: Data, manifest: Manifest) -> Iterator[str]:
         yield "No image is a copy or a look-alike of another."
         return
     yield f"{sum(map(len, sets)):,} images are copies or look-alikes of others, in {len(sets):,} sets."
-    if conflicts := [rows for rows in sets if (manifest.labels[rows] != manifest.labels[rows[0]]).any()]:
-        yield f"In {len(conflicts):,} of those sets, the labels conflict:"
-    for rows in sorted(conflicts, key=lambda rows: len(set(manifest.digests[rows])) / len(rows))[:_CONFLICTS]:
-        _, firsts = np.unique(manifest.labels[rows], axis=0, return_index=True)
-        yield "  " + some((name_of(manifest.sources, row) for row in rows[firsts]), 4)  # type: ignore[arg-type]
+    if conflicts := manifest.conflicts():
+        yield f"In {len(conflicts):,} of those sets the labels conflict, which the command check shows:"
+    for rows in conflicts[:_CONFLICTS]:
+        yield "  " + some((name_of(manifest.sources, row) for row in rows), 3)  # type: ignore[arg-type]

@@ -1,18 +1,20 @@
 """`train`: from data and a few choices to a finished run folder."""
 
+import os
+import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 
 from keras_resnets._backend import hardware, startup
 from keras_resnets._support import files
 from keras_resnets._support.progress import note
-from keras_resnets.data import Split, load_data
+from keras_resnets.data import Data, Split, load_data
 from keras_resnets.data.sources import Columns
 from keras_resnets.errors import DivergedError, UsageError, check_count
 from keras_resnets.inference.evaluation import score
@@ -28,15 +30,18 @@ from keras_resnets.training.batches import Colours
 from keras_resnets.training.callbacks import Callbacks, need_validation
 from keras_resnets.training.engines import Engine
 from keras_resnets.training.flat import FlatNet
+from keras_resnets.training.folds import cross_validate, score_of_folds
 from keras_resnets.training.loop import Loop
 from keras_resnets.training.models import ImageSize, Profile, choose_model, pretrained_for_photos
-from keras_resnets.training.plan import Plan, Request, changes_of
+from keras_resnets.training.plan import Plan, Request, changes_of, check_classes
 from keras_resnets.training.preparation import Fed, Prepared, feed, prepare
 from keras_resnets.training.run import Run, RunFolder, peek, versions
 from keras_resnets.training.scale import Scale
 from keras_resnets.training.scoring import Scorer
 from keras_resnets.training.step import Step
 from keras_resnets.training.summary import summary
+
+MAX_FOLDS = 100
 
 
 def train(
@@ -47,6 +52,7 @@ def train(
     task: str | None = None,
     group: Any = None,
     separator: str | None = None,
+    images: files.PathLike | None = None,
     weights: files.PathLike | None = None,
     recipe: Recipe | str | None = None,
     epochs: int | None = None,
@@ -62,6 +68,7 @@ def train(
     strategy: Any = None,
     xla: bool | None = None,
     sync_bn: bool = False,
+    folds: int | None = None,
 ) -> Run:
     """Train a model into a run folder, or continue the run that is there.
 
@@ -72,7 +79,7 @@ def train(
             another shape: `Run.model` is always the result. Any `keras.Model` from pixels to one number for each
             class will do. The default is ResNet-20 for images of up to
             64 pixels, and ResNet-18 for larger ones.
-        label: As for `load_data`, as are `task`, `group` and `separator`.
+        label: As for `load_data`, as are `task`, `group`, `separator` and `images`.
         weights: The weights to start from, as the builders take them, or `"none"`. With no model and no recipe
             either, your own images of more than 64 pixels start from ImageNet weights.
         recipe: `"fast"`, `"paper"`, `"finetune"` or a `Recipe`. The default is `"finetune"` for a model
@@ -95,6 +102,8 @@ def train(
         xla: Whether XLA compiles the step. By default it does on GPUs.
         sync_bn: Whether batch norm normalises over the whole batch, and not over each replica's share. This turns
             XLA off.
+        folds: Cross-validate in so many folds first. The model then learns all the training images, and `evaluate`
+            scores each of them by the fold that did not.
 
     Raises:
         UsageError: If the folder holds a run with other settings, or is in use. The model is then as it was.
@@ -102,37 +111,58 @@ def train(
     """
     check_count("seed", seed, low=0, high=2**32 - 1)
     engines.connect_workers(strategy)
-    data = load_data(data, label=label, task=task, group=group, separator=separator)
+    data = load_data(data, label=label, task=task, group=group, separator=separator, images=images)
     changes = changes_of(changes, epochs=epochs, batch_size=batch_size, learning_rate=lr)
     validates = need_validation(callbacks or (), data.task.metric)
-    request = Request(recipe, changes, resize, precision, seed, sync_bn, validates)
-    profile = Profile.of(data, image_size)
-    engine = _start_engine(request, profile, weights, strategy, xla)
-    policy = hardware.choose_policy(precision, engine.xla)
-    keras.utils.set_random_seed(int(seed))
-    net = _starting_model(model, weights, request, profile, engine, out)
+    if folds is not None:
+        check_count("folds", folds, low=2, high=MAX_FOLDS)
+        if callbacks or os.environ.get("TF_CONFIG"):
+            raise UsageError("folds works on one machine, and without callbacks, which would mix the folds' results.")
+    check_classes(data, data.split("train").labels)
+    request = Request(recipe, changes, resize, precision, seed, sync_bn, validates, folds)
+    return _train(request, _Means(model, weights, image_size, callbacks or (), strategy, xla), data, out)
+
+
+class _Means(NamedTuple):
+    """What a run is made with."""
+
+    model: Any
+    weights: Any
+    image_size: ImageSize | None
+    callbacks: Sequence[keras.callbacks.Callback]
+    strategy: Any
+    xla: bool | None
+
+
+def _train(request: Request, means: _Means, data: Data, out: files.PathLike | None) -> Run:
+    profile = Profile.of(data, means.image_size)
+    engine = _start_engine(request, profile, means.weights, means.strategy, means.xla)
+    policy = hardware.choose_policy(request.precision, engine.xla)
+    keras.utils.set_random_seed(int(request.seed))
+    net = _starting_model(means.model, means.weights, request, profile, engine, out)
     path = _folder(out, data.name, net.name)
 
     with RunFolder.open(path, engine) as folder:
         prepared = prepare(request, data, profile, net, engine, folder)
         plan = prepared.plan
         is_longer = plan.extends(path, folder.record)
+        temperature = _train_folds(request, means, prepared, net, folder) if request.folds else None
         fed = feed(prepared, engine, folder.record)
         with net.undone_on_error():
             _apply(plan, net, fed.batches.colours)
-            loop = _loop(plan, net, engine, policy, folder, callbacks or (), fed)
+            loop = _loop(plan, net, engine, policy, folder, means.callbacks, fed)
             if is_longer:
                 folder.keep_result(loop.position, loop.steps)
             was_finished = folder.is_finished and not is_longer
             if not was_finished:
                 _begin(prepared, net, policy, loop)
-            results, failure = _finish(plan, net, loop)
+            results, failure = _finish(plan, net, loop, temperature)
         if not (was_finished and folder.has_tables):
             folder.save_tables()
         if was_finished:
             note(f"{path} holds this run, finished.")
         else:
-            _conclude(plan, net, loop, results)
+            _conclude(prepared, net, loop, results, has_diverged=bool(failure))
     if failure:
         raise failure
     return Run(path, net.model, folder.history, folder.record)
@@ -162,6 +192,15 @@ def _starting_model(model: Any, weights: Any, request: Request, profile: Profile
 
 def _folder(out: files.PathLike | None, data: str, model: str) -> Path:
     return files.as_path(out or Path("runs", f"{data}-{model}"))
+
+
+def _train_folds(request: Request, means: _Means, prepared: Prepared, net: Net, folder: RunFolder) -> float:
+    """Each starts from a copy of the last run's start, so that all have one size, one net and one order of classes."""
+    request = replace(request, folds=None, is_a_fold=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        net.save(start := Path(scratch, "start.keras"))
+        means = means._replace(model=start, weights=None, image_size=prepared.plan.card.transform.size)
+        return cross_validate(prepared.plan, prepared.data, folder, partial(_train, request, means))
 
 
 def _apply(plan: Plan, net: Net, colours: Colours) -> None:
@@ -221,12 +260,15 @@ def _begin(prepared: Prepared, net: Net, policy: str, loop: Loop) -> None:
     )
 
 
-def _finish(plan: Plan, net: Net, loop: Loop) -> tuple[dict[str, Any], DivergedError | None]:
-    """Leaves the result in the model. Gives its scores on each held-out split, or else why there are none."""
+def _finish(plan: Plan, net: Net, loop: Loop, temperature: float | None) -> tuple[dict[str, Any], DivergedError | None]:
+    """Leaves the result in the model. Gives its scores on each held-out split, or else why there are none.
+
+    A `temperature` is that of the folds.
+    """
     step = loop.scorer.step
     results: dict[str, Any] = {}
     failure = None
-    temperature = 1.0
+    temperature = temperature or 1.0
     try:
         loop.finish(loop.engine.share({"step": loop.folder.first_step})["step"])
         if plan.recipe.calibrate and "val" in loop.scorer.held_out and net.head and not step.task.is_scaled:
@@ -241,19 +283,22 @@ def _finish(plan: Plan, net: Net, loop: Loop) -> tuple[dict[str, Any], DivergedE
     return results, failure
 
 
-def _conclude(plan: Plan, net: Net, loop: Loop, results: dict[str, Any]) -> None:
+def _conclude(prepared: Prepared, net: Net, loop: Loop, results: dict[str, Any], has_diverged: bool) -> None:
     """A run that diverged has no results. The record comes last, as it says that all else is there."""
-    folder, views = loop.folder, plan.recipe.views
+    plan, folder = prepared.plan, loop.folder
+    views = plan.recipe.views
     folder.save_model(net)
     for name in results if folder.is_chief and views != "center" else ():
         rows = plan.manifest.split(name).take(loop.scorer.held_out[name].still_readable())
         found = score(classifier_of(net, "float32"), Split(rows.sources.tolist(), rows.labels), views)
         results[name][f"{views}_{loop.metric.name}"] = getattr(found, loop.metric.name)
+    if plan.request.folds and not has_diverged:
+        results["folds"] = score_of_folds(plan, prepared.data, folder)
     if results and plan.request.validates:
         results["val"]["chose_the_model"] = True
         note("A callback watched the validation images to choose the model, so their score may flatter it.")
     folder.update(
-        status="finished" if results else "diverged",
+        status="diverged" if has_diverged else "finished",
         images_per_second=loop.images_per_second,
         last_epoch=folder.history[-1] if folder.history else {},
         temperature=net.card.temperature,

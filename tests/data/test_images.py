@@ -82,7 +82,10 @@ sides = st.integers(1, 90)
 def test_any_image_becomes_the_models_size(height, width, tall, wide, channels, fraction, position):
     transform = kr.Transform((tall, wide), fraction)
     image = np.broadcast_to(np.arange(channels, dtype=np.uint8)[::-1] * 60, (height, width, channels)).copy()
-    for result in (transform(image), transform.crop(image, 1 + position, (position, 1 - position))):
+    (box,) = transform.boxes(
+        np.array([[height, width]]), np.array([1 + position]), np.array([[position, 1 - position]])
+    )
+    for result in (transform(image), transform.crop(image, box)):
         assert result.shape == (tall, wide, channels)
         assert (result == image[0, 0]).all()
 
@@ -117,13 +120,10 @@ def test_deep_files_of_a_narrow_range_keep_every_level(name):
 def test_a_hot_pixel_does_not_flatten_the_others_and_wide_images_keep_their_scale():
     scans = np.random.default_rng(0).integers(1000, 1080, (20, 16, 16), dtype=np.uint16)
     scans[3, 0, 0] = 65535
-    low, high = kr.load_data((scans, np.zeros(20))).split().pixel_range()
+    low, high = choose_range(as_images(scans))
     assert (low, high < 1200) == (1000, True)
     for wide in (scans / 65535 + GREY / 300, (GREY[None] * 200).astype("uint16"), GREY[None] // 16 / 255):
-        assert (
-            kr.load_data((wide.clip(0, 65535 if wide.max() > 2 else 1), np.zeros(len(wide)))).split().pixel_range()
-            is None
-        )
+        assert choose_range(as_images(wide.clip(0, 65535 if wide.max() > 2 else 1))) is None
 
 
 def test_the_range_travels_with_the_model_and_is_not_chosen_again():

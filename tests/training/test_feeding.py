@@ -156,7 +156,7 @@ def test_a_run_continues_without_deleted_files_as_it_does_without_spoiled_ones(i
         path.unlink()
     assert_same_weights((run := train()).model, expected.model, 0)
     assert run.record["results"] == expected.record["results"]
-    assert capsys.readouterr().err.count("deleted since the run began") == len(lost)
+    assert capsys.readouterr().err.count("deleted since the run began") == 2 * len(lost)
 
 
 @pytest.mark.parametrize("other", ["many deleted", "one moved", "one added", "finished"])
@@ -263,7 +263,7 @@ def test_a_streamed_jpeg_is_cropped_at_a_reduced_scale_as_pillow_crops_all_of_it
     transform, photo = kr.Transform((side, side)), reading.read(path, 3)
     boxes = transform.boxes(np.array([photo.shape[:2]] * 2), np.array([1.0, 1.7]), np.array([[0, 1], [0.3, 0.6]]))
     for crop, box in zip(cropping.crop([path, path.read_bytes()], boxes, (side, side, 3)), boxes, strict=True):
-        assert np.abs(crop.astype(int) - transform.crop(photo, box)).mean() < 5
+        assert np.abs(crop.astype(int) - transform.crop(photo, box)).mean() < 6  # a box is to the nearest pixel
 
 
 def test_jpegs_that_exceed_the_memory_stream_resume_exactly_and_may_go_bad(decoded, monkeypatch, capsys):

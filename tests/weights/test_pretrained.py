@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 from helpers import outputs, pictures, python, scramble
+from PIL import Image
 
 import keras_resnets as kr
 from keras_resnets.images.reading import read
@@ -62,7 +63,7 @@ def test_loading_is_strict(real_data):
 def test_imagenet_weights_give_timms_logits_from_the_jpeg_files(real_data, depth):
     model, reference = kr.ResNetV1(depth, weights="imagenet"), np.load(real_data / "imagenet-sample/logits.npz")
     paths = [real_data / "imagenet-sample/images" / name for name in reference["files"]]
-    images = np.stack([model.transform(read(path, 3)) for path in paths])
+    images = np.stack([model.transform(np.asarray(Image.open(path).convert("RGB"))) for path in paths])
     np.testing.assert_allclose(kr.predictor(model)(images), reference[f"resnet{depth}.a1_in1k"], atol=1e-3)
     assert (model.licence, model.class_names[207]) == ("apache-2.0", "golden retriever")
 

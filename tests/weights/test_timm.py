@@ -175,5 +175,5 @@ with torch.no_grad():
 """
     python(code, *(paths := sorted((real_data / "imagenet-sample/images").iterdir())))
     model = kr.load_model("resnext50_32x4d", "imagenet")
-    images = np.stack([model.transform(read(path, 3)) for path in paths])
+    images = np.stack([model.transform(np.asarray(Image.open(path).convert("RGB"))) for path in paths])
     np.testing.assert_allclose(kr.predictor(model)(images), np.load("logits.npy"), atol=1e-3)
