@@ -67,6 +67,8 @@ class Recipe:
         calibrate: Fit a temperature on the validation split, if there is one, and divide the last layer by it.
         cpu_replicas: On a CPU, so many replicas share each batch, whatever the number of cores, if each gets 32
             images. As on several GPUs, BN then sees each one's share.
+        logit_adjustment: In the loss, each class's logit is raised by this times the logarithm of its share, so that
+            rare classes must win by a margin (Menon et al., 2021). For the temperature, it is used as `balance` is.
     """
 
     name: str = "custom"
@@ -104,6 +106,7 @@ class Recipe:
     cutmix: float = 0.0
     calibrate: bool = False
     cpu_replicas: int = 1
+    logit_adjustment: float = 0.0
 
     def __post_init__(self) -> None:
         make_plain(self)
@@ -120,7 +123,7 @@ class Recipe:
             if not 0 <= getattr(self, name) < 1:
                 raise UsageError(f"{name} must be at least 0 and below 1, not {getattr(self, name)}.")
         rates = ("learning_rate", "weight_decay", "backbone_rate", "stage_decay", "head_only")
-        for name in (*rates, "colour_noise", "rotation", "mixup", "cutmix", "balance"):
+        for name in (*rates, "colour_noise", "rotation", "mixup", "cutmix", "balance", "logit_adjustment"):
             if not 0 <= getattr(self, name) < math.inf:
                 raise UsageError(f"{name} must be at least 0, not {getattr(self, name)}.")
         check_count("shift", self.shift, low=0, high=MAX_IMAGE_SIZE)
@@ -236,6 +239,10 @@ FINETUNE = Recipe(
     calibrate=True,
 )
 """For pretrained weights: all after the first stage trains from the first step on, with BN."""
+
+# What `finetune` changes if one class has so many times the images of another. Weighting the loss would make the rare
+# classes' probabilities far too high.
+IMBALANCE, FOR_IMBALANCE = 3, {"balance": 0.0, "label_smoothing": 0.0, "logit_adjustment": 0.7}
 
 
 class Outline(NamedTuple):

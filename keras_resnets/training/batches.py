@@ -53,6 +53,12 @@ def _order(seed: int, epoch: int, count: int) -> np.ndarray:
     return np.random.default_rng([seed, 0, epoch]).permutation(count)
 
 
+def class_weights(labels: np.ndarray, power: float) -> np.ndarray:
+    """For each image, its class's size to minus this power. Their mean is 1."""
+    weights = np.bincount(labels)[labels] ** -float(power) if labels.ndim == 1 else np.ones(len(labels))
+    return weights / weights.mean()
+
+
 class TrainingBatches:
     def __init__(
         self, images: Dataset, labels: np.ndarray, recipe: Recipe, sharding: Sharding, seed: int, colours: Colours
@@ -60,8 +66,7 @@ class TrainingBatches:
         self.images, self.labels = images, labels
         self.recipe, self.sharding, self.seed, self.colours = recipe, sharding, seed, colours
         self.per_epoch = math.ceil(len(labels) / sharding.batch_size)
-        weights = np.bincount(labels)[labels] ** -float(recipe.balance) if labels.ndim == 1 else np.ones(len(labels))
-        self._shares = (weights / weights.mean() / sharding.batch_size).astype(np.float32)
+        self._shares = (class_weights(labels, recipe.balance) / sharding.batch_size).astype(np.float32)
         self._fill = (255 * colours.mean).astype(np.float32)
         self._first_order = _order(seed, 0, len(labels))
 

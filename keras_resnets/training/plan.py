@@ -100,8 +100,12 @@ def choose_recipe(
     images: int,
     task: Task = CLASSIFICATION,
     accelerated: bool = False,
+    imbalance: float = 1.0,
 ) -> Recipe:
-    """A recipe that is given by name is fitted to the net, the data and the devices."""
+    """A recipe that is given by name is fitted to the net, the devices and the data.
+
+    `imbalance` is the size of the largest class over that of the smallest.
+    """
     if isinstance(request.recipe, Recipe):
         return request.recipe.replace(**request.changes)
     if request.recipe == "finetune" and not is_trained:
@@ -114,6 +118,8 @@ def choose_recipe(
         fitted |= {"sizes": (1.0,), "cpu_replicas": 1}
     elif recipe.name == "fast" and request.changes.get("epochs", recipe.epochs) in range(FEW_EPOCHS):
         fitted["shift"] = (recipe.shift + 1) // 2
+    if recipe.balance and imbalance >= recipes.IMBALANCE and "balance" not in request.changes:
+        fitted |= recipes.FOR_IMBALANCE
     if request.validates:  # a score after small images would mislead the callbacks
         fitted["sizes"] = (1.0,)
     if task.is_scaled:  # each of these would change an angle, a place, a size or a brightness

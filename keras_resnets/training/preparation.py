@@ -9,6 +9,7 @@ from keras_resnets.data import Data, holdout
 from keras_resnets.data.dataset import Cache, Dataset, has_tf_data
 from keras_resnets.data.manifest import SPLITS, Manifest
 from keras_resnets.data.scanning import Keep, is_read
+from keras_resnets.data.splits import strata_of
 from keras_resnets.errors import UnreadableError, UsageError
 from keras_resnets.images.pixels import Pixels
 from keras_resnets.images.reading import Reader, TrainingReader, can_convert, each
@@ -88,8 +89,11 @@ def readers_for(transform: Transform, channels: int, recipe: Recipe) -> dict[str
 
 def _recipe(request: Request, data: Data, net: Net, size: tuple[int, int], engine: Engine, stored: Record) -> Recipe:
     """With its batch size, which also decides how many of the devices the engine uses."""
-    images = len(data.split("train"))
-    recipe = plan.choose_recipe(request, needs_of(net, size), net.is_trained, images, data.task, engine.accelerated)
+    labels = data.split("train").labels
+    images, counts = len(labels), np.unique(strata_of(labels), return_counts=True)[1]
+    recipe = plan.choose_recipe(
+        request, needs_of(net, size), net.is_trained, images, data.task, engine.accelerated, counts.max() / counts.min()
+    )
     own = plan.stored_recipe(stored, request, recipe.name)
     recipe = own or recipe
     if request.validates and not recipe.validation and "val" not in data.splits:

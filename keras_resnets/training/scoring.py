@@ -9,7 +9,7 @@ from keras import ops
 from keras_resnets._backend.threads import ahead
 from keras_resnets.data.dataset import Dataset
 from keras_resnets.tasks import calibration
-from keras_resnets.training.batches import evaluation_batches
+from keras_resnets.training.batches import class_weights, evaluation_batches
 from keras_resnets.training.engines import Engine
 from keras_resnets.training.sharding import Sharding
 from keras_resnets.training.step import Step
@@ -46,15 +46,17 @@ class Scorer:
 
     def temperature(self) -> float:
         logits, labels = map(np.concatenate, zip(*self._outputs("val", self._most), strict=True))
-        return calibration.temperature(lambda temperature: self._loss(logits / temperature, labels))
+        weights = class_weights(labels, self.step.recipe.logit_adjustment)
+        return calibration.temperature(lambda temperature: self._loss(logits / temperature, labels, weights))
 
     @property
     def _most(self) -> int:
         return _MOST_LOGITS // self.step.flat.net.classes + 1
 
-    def _loss(self, logits: np.ndarray, labels: np.ndarray) -> float:
+    def _loss(self, logits: np.ndarray, labels: np.ndarray, weights: Any = 1.0) -> float:
         targets = ops.convert_to_tensor(self.step.scale.targets(labels))
-        return float(ops.sum(self.step.task.loss(ops.convert_to_tensor(logits), targets, 0.0)))
+        losses = ops.convert_to_numpy(self.step.task.loss(ops.convert_to_tensor(logits), targets, 0.0))
+        return float(np.sum(weights * losses))
 
     def _outputs(self, split: str, most: int | None) -> Iterable[Outputs]:
         images = self.held_out[split]

@@ -26,11 +26,19 @@ _USUAL_KERNEL = 0.02  # as in torchvision's ResNets
 
 
 class Step:
-    def __init__(self, flat: FlatNet, recipe: Recipe, task: Task, replicas: int, scales_loss: bool) -> None:
+    def __init__(
+        self, flat: FlatNet, recipe: Recipe, task: Task, replicas: int, scales_loss: bool, labels: np.ndarray
+    ) -> None:
+        """`labels` are those of all training images."""
         self.flat, self.recipe, self.task, self.scale = flat, recipe, task, flat.scale
         self.replicas, self.scales_loss = replicas, scales_loss
         self.optimizer = OPTIMIZERS[recipe.optimizer]
         self._stages_to_go = flat.stages_to_go()
+        self._offsets = None
+        if recipe.logit_adjustment and labels.ndim == 1:
+            counts = np.bincount(labels, minlength=task.classes_of(flat.net.classes)).clip(1)
+            offsets = (recipe.logit_adjustment * np.log(counts / counts[0])).astype(np.float32)
+            self._offsets = offsets[-flat.net.classes :]  # one output is the second class against the first
 
     def first_state(self) -> Arrays:
         """All that a checkpoint holds of a run that has not begun."""
@@ -75,9 +83,10 @@ class Step:
         def objective(weights: Tensor) -> tuple[Tensor, tuple[Tensor, Tensor]]:
             values = Vectors(weights, state["averages"], self.flat.seeds(batch["seed"]))
             logits, averages, penalties = self.flat(values, images, training=True, head_only=phase.head_only)
+            adjusted = logits if self._offsets is None else logits + self._offsets
             loss = 0.0
             for whose in ("", "partner_") if recipe.mixup or recipe.cutmix else ("",):
-                losses = self.task.loss(logits, batch[f"{whose}labels"], recipe.label_smoothing)
+                losses = self.task.loss(adjusted, batch[f"{whose}labels"], recipe.label_smoothing)
                 loss += ops.sum(losses * batch[f"{whose}shares"])
             for penalty in (*penalties, *self.flat.penalties(weights)):
                 loss += ops.cast(ops.sum(penalty), "float32") / self.replicas

@@ -35,9 +35,12 @@ def _classes(data: Data, manifest: Manifest) -> Iterator[str]:
     held = np.bincount(classes[manifest.is_held_out[images]], minlength=count)[:count]
     present = np.flatnonzero(trained)
     smallest = present[np.argsort(trained[present], kind="stable")][:_SMALLEST]
-    sizes = (f"{data.classes[n]} ({trained[n]:,} to train on, {held[n]:,} held out)" for n in smallest)
+    sizes = (
+        f"{data.classes[n]} ({trained[n]:,} to train on{f', {held[n]:,} held out' * bool(held.any())})"
+        for n in smallest
+    )
     yield f"The smallest classes are {', '.join(sizes)}."
-    if len(lacking := present[held[present] == 0]):
+    if held.any() and len(lacking := present[held[present] == 0]):
         yield f"No image is held out, so the score says nothing, of: {some(data.classes[n] for n in lacking)}."
 
 

@@ -221,7 +221,8 @@ def _loop(
     with tracing():
         # Synchronised BN exchanges sums between replicas, which a loop or a skipped branch cannot hold.
         flat = FlatNet(net, None if plan.request.sync_bn else engine.scan, plan.scale)
-    step = Step(flat, plan.recipe, task_named(plan.card.task), engine.replicas, scales_loss=policy == "mixed_float16")
+    scales_loss = policy == "mixed_float16"
+    step = Step(flat, plan.recipe, task_named(plan.card.task), engine.replicas, scales_loss, fed.batches.labels)
     scorer = Scorer(engine, step, fed.held_out, fed.batches.sharding)
     return Loop(scorer, fed.batches, folder, Callbacks(callbacks, engine, flat), tracing)
 

@@ -188,3 +188,46 @@ for result in reading.attempts(reading.load, list(map(pathlib.Path, sys.argv[1:]
 """
     lines = python(code, "deep.png", "lzw.tif", "zip.tif").splitlines()
     assert lines == ["True deep.png", "True lzw.tif", f"False {values.shape}"]
+
+
+def test_white_is_zero_is_no_negative_and_keeps_the_digest_that_models_hold():
+    tifffile.imwrite("white.tif", stored := (65535 - GREY * 257).astype("uint16"), photometric="miniswhite")
+    np.testing.assert_array_equal(read(Path("white.tif"), 1)[..., 0], GREY)
+    assert kr.load_data((["white.tif"], [0])).scanned().digests.tolist() == [digest(as_images([stored])[0])]
+
+
+def test_a_colour_profile_counts_and_a_broken_one_does_not():
+    primaries = (0.68, 0.32, 1, 0.265, 0.69, 1, 0.15, 0.06, 1)  # Display P3
+    profile = imagecodecs.cms_profile("rgb", whitepoint=(0.3127, 0.329, 1), primaries=primaries, gamma=2.2)
+    picture = Image.new("RGB", (8, 8), (200, 90, 60))
+    expected = imagecodecs.cms_transform(
+        np.asarray(picture), profile, imagecodecs.cms_profile("srgb"), colorspace="rgb", outcolorspace="rgb"
+    )
+    assert np.abs(expected.astype(int) - picture).max() > 10
+    for name, stated, shown in (
+        ("a.png", profile, expected),
+        ("a.jpg", profile, expected),
+        ("b.png", b"junk", picture),
+    ):
+        picture.save(name, icc_profile=stated)
+        np.testing.assert_allclose(read(Path(name), 3).astype(int), np.asarray(shown), atol=3)
+    assert not reading.measure(Path("a.jpg")).is_plain_jpeg
+
+
+@pytest.mark.parametrize(
+    ("stored", "tags"),
+    [
+        (GREY * 257, {}),
+        (65535 - GREY * 257, {"PhotometricInterpretation": "MONOCHROME1"}),
+        (GREY * 2 + 1000, {"RescaleSlope": 1, "RescaleIntercept": -1024, "WindowCenter": 231.5, "WindowWidth": 511}),
+    ],
+)
+def test_a_dicom_file_is_read_as_a_viewer_shows_it(stored, tags):
+    import pydicom
+
+    scan = pydicom.Dataset()
+    scan.SOPClassUID = pydicom.uid.SecondaryCaptureImageStorage
+    scan.set_pixel_data(stored.astype("uint16"), "MONOCHROME2", 16)
+    scan.update(tags)
+    scan.save_as("scan", enforce_file_format=True)
+    np.testing.assert_allclose(read(Path("scan"), 1)[..., 0].astype(int), GREY, atol=1)

@@ -144,3 +144,19 @@ def test_a_model_is_not_saved_in_a_form_that_would_not_load():
     with pytest.raises(kr.UsageError, match="could not load"):
         kr.ResNetV1(8).save("net.h5")
     assert not Path("net.h5").exists()
+
+
+@pytest.mark.parametrize("outputs_", [1, 2])
+def test_a_logit_adjustment_takes_its_share_of_the_prior_out_of_the_answers(outputs_):
+    """On images that say nothing, the best answer is the classes' shares to the power that is left."""
+    model = keras.Sequential([keras.Input((8, 8, 3)), layers.Rescaling(0.0), layers.Flatten(), layers.Dense(outputs_)])
+    data = (IMAGES, (np.arange(40) < 4).astype(int)), (static(2, seed=1), np.arange(2))
+    recipe = kr.Recipe(steps=150, batch_size=40, learning_rate=0.5, momentum=0.5, logit_adjustment=0.5)
+    (found,) = kr.predict(kr.train(data, model, recipe=recipe).model, IMAGES[0])
+    assert found["probabilities"] == pytest.approx([0.75, 0.25], abs=0.01)
+
+
+def test_only_imbalanced_classes_change_the_fine_tuning_recipe():
+    outline, request = kr.recipes.Outline((64, 64, 3), "imagenet"), plan.Request(None, {})
+    even, uneven = (plan.choose_recipe(request, outline, True, 900, imbalance=ratio) for ratio in (2, 30))
+    assert (even.balance, even.logit_adjustment, uneven.balance, uneven.logit_adjustment) == (1, 0, 0, 0.7)
