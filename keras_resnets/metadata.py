@@ -24,7 +24,7 @@ class Seen:
         digests: `"train"` has all that the weights ever learned, `"val"` and `"test"` what their last run drew as
             those splits, and `"ranked"` what a search or a callback chose them by.
         signatures: Those of the images that they learned.
-        groups: The hashes of the groups that they learned, by their column, which is `""` if there was no table.
+        groups: The hashes of the groups that they learned, by their column if they are numbers, or else by `""`.
         threshold: Look-alikes differ in fewer bits than this.
         unrecorded: For trained weights that came without this record, the settings of the run or the search that they
             were found in, which are empty if there was none.
@@ -44,21 +44,23 @@ class Seen:
         return np.isin(digests, np.concatenate([self.digests.get(part, _NO_HASHES) for part in parts]))
 
     def holds_groups(self, groups: np.ndarray, column: str) -> np.ndarray:
-        """Plant 7 is not site 7, but values without a column could be of any."""
+        """Plant 7 is not site 7, but a name, or a number without a column, is the same in any."""
         known = (hashes for name, hashes in self.groups.items() if name == column or not (name and column))
         return np.isin(groups, np.concatenate([_NO_HASHES, *known]))
 
     def including(self, earlier: "Seen") -> "Seen":
-        """With all that other weights have learned."""
+        """With all that other weights have learned, or were chosen by."""
         if not earlier or earlier is self:
             return self
-        learned = np.union1d(self.digests.get("train", _NO_HASHES), earlier.digests["train"])
+        kept = {part: earlier.digests[part] for part in ("train", "ranked") if part in earlier.digests}
+        digests = {part: np.union1d(self.digests.get(part, _NO_HASHES), own) for part, own in kept.items()}
         groups = {
             column: np.union1d(self.groups.get(column, _NO_HASHES), earlier.groups.get(column, _NO_HASHES))
             for column in {**earlier.groups, **self.groups}
         }
         signatures = identity.distinct(np.concatenate([self.signatures, earlier.signatures]))
-        return Seen({**self.digests, "train": learned}, signatures, groups, min(self.threshold, earlier.threshold))
+        last = self or earlier
+        return Seen({**last.digests, **digests}, signatures, groups, last.threshold, last.unrecorded)
 
     def withheld(self) -> "Seen":
         """For a file that gets shipped: that the weights have learned some images, and nothing of which."""

@@ -65,7 +65,7 @@ def check(
     scanned, failures = data.scan(lambda split, digest, pixels: cache.offer(reader, digest, pixels))
     if not (readable := is_read(scanned.scans)).any():
         raise UnreadableError(failures)
-    names = np.array([name_of(scanned.sources, number) for number in range(len(scanned))], object)  # type: ignore[arg-type]
+    names = np.array([name_of(scanned.sources, number) for number in range(len(scanned))], object)
     manifest, names = scanned.take(readable), names[readable]
     reader = replace(reader, transform=replace(reader.transform, pixel_range=pixel_range_of(manifest)))
     features, two_toned, others = _look_at(manifest, reader, cache)
@@ -115,7 +115,8 @@ def _look_at(manifest: Manifest, reader: Reader, cache: Cache) -> tuple[np.ndarr
             else:
                 yield result
 
-    features, two_toned = [], []
+    features: list[np.ndarray] = []
+    two_toned: list[bool] = []
     for batch in batched(readable(), _BATCH):
         two_toned += map(is_two_toned, batch)
         features += [extract(np.stack(batch))] if extract else []

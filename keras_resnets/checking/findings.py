@@ -64,7 +64,7 @@ class Findings:
         yield from (row(found["file"], "outlier") for found in self.outliers)
 
     def __str__(self) -> str:
-        counts = {
+        counts: dict[str, list[Any]] = {
             "unreadable files": self.unreadable,
             "odd files": self.odd,
             "sets of look-alikes": self.look_alikes,

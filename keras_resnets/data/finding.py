@@ -46,11 +46,23 @@ class Finder:
         return bool(parts := _parts(cell)) and parts[-1] in self._by_name
 
     def files(self, cells: list[str], splits: Sequence[str | None], source: str) -> Files:
-        """`splits` says which split each row is of, if that is known. A file that is not found keeps its name."""
+        """`splits` says which split each row is of, if that is known. A split that has a folder keeps to it.
+
+        A file that is not found keeps its name.
+        """
         if any(map(self.is_path, cells[:: 1 + len(cells) // SAMPLE])):
             return Files(self.folder, cells)
         names = list(map(_parts, cells))
-        found = [self._best(name, split) for name, split in zip(names, splits, strict=True)]
+        found = [self._best(name) for name in names]
+        own = [
+            [path for path in paths if split in map(split_in, path[:-1])]
+            for (_, paths), split in zip(found, splits, strict=True)
+        ]
+        with_folders = {split for split, paths in zip(splits, own, strict=True) if split and paths}
+        found = [
+            (shared * bool(paths), paths) if split in with_folders else (shared, others)
+            for (shared, others), paths, split in zip(found, own, splits, strict=True)
+        ]
         # A file that is gone must not be replaced by its namesake from another folder.
         fits = Counter((shared, len(name) - shared) for name, (shared, _) in zip(names, found, strict=True) if shared)
         usually_shared, usually_dropped = max(fits, key=fits.__getitem__, default=(1, 0))
@@ -65,13 +77,12 @@ class Finder:
             paths.append("/".join(candidates[0]) if is_found else cell)
         return Files(self.folder, paths)
 
-    def _best(self, name: tuple[str, ...], split: str | None) -> tuple[int, list[tuple[str, ...]]]:
-        """The files whose paths end most like the name, and in how many parts. Those of its split come first."""
+    def _best(self, name: tuple[str, ...]) -> tuple[int, list[tuple[str, ...]]]:
+        """The files whose paths end most like the name, and in how many parts."""
         candidates = self._by_name.get(name[-1], []) if name else []
         shared = [1 + _common_end(name[:-1], _parts("/".join(candidate[:-1]))) for candidate in candidates]
         best = [candidate for candidate, count in zip(candidates, shared, strict=True) if count == max(shared)]
-        own = [candidate for candidate in best if split and split in map(split_in, candidate[:-1])]
-        return max(shared, default=0), own or best
+        return max(shared, default=0), best
 
     @cached_property
     def _by_name(self) -> dict[str, list[tuple[str, ...]]]:

@@ -15,14 +15,23 @@ from keras_resnets.images.formats import has_image_suffix
 
 # Words that say what a folder holds, and not of which class.
 _NO_CLASS = frozenset({"image", "images", "img", "imgs", "photos", "jpg", "jpeg", "png", "data", "dataset", "files"})
+_FEW = 20  # classes, among which a copy of them all is looked for
 
 
 def has_classes(root: Path) -> bool:
-    """Whether its folders' names are labels, rather than those of splits or of places for images."""
-    if (train := _split_folders(root, quietly=True).get("train")) is None:
-        return False
-    names = [folder.name for folder in folders_with_images(train)]
-    return len(names) > 1 and not all(map(_is_place, names)) and not (train == root and any(map(split_in, names)))
+    """Whether its folders' names are labels, rather than those of splits, of places for images or of patients."""
+    splits = _split_folders(root, quietly=True)
+    names = {split: {folder.name for folder in folders_with_images(path)} for split, path in splits.items()}
+    train = names.pop("train", set())
+    has_others = any(len(own) > 1 and not own & train for own in names.values())
+    return len(set(map(_label_in, train)) - {""}) > 1 and not has_others
+
+
+def _label_in(name: str) -> str:
+    """`real_images` says "real", and `train_images` nothing."""
+    words = words_of(name)
+    rest = [word for word in words if word not in _NO_CLASS and word not in SPLIT_NAMES]
+    return name if rest == words else " ".join(rest)
 
 
 def read_folder(root: Path) -> Data:
@@ -49,7 +58,7 @@ def read_folder(root: Path) -> Data:
 
 
 def _is_place(name: str) -> bool:
-    return bool(split_in(name) or _NO_CLASS.intersection(words_of(name)))
+    return not _label_in(name)
 
 
 def _split_folders(root: Path, quietly: bool = False) -> dict[str, Path]:
@@ -80,7 +89,11 @@ def _split_folders(root: Path, quietly: bool = False) -> dict[str, Path]:
 def _inner(folder: Path) -> Path:
     """An archive may have put `train/train/CLASS` or `train/images/CLASS`."""
     inner = list(folders_with_images(folder))
-    is_wrapped = len(inner) == 1 and _is_place(inner[0].name) and any(folders_with_images(inner[0]))
+    is_wrapped = (
+        len(inner) == 1
+        and (inner[0].name == folder.name or _is_place(inner[0].name))
+        and any(folders_with_images(inner[0]))
+    )
     return inner[0] if is_wrapped else folder
 
 
@@ -101,11 +114,24 @@ def _classes(folder: Path, is_root: bool) -> dict[str, list[Path]]:
 
 
 def _without_splits(folders: list[Path]) -> list[Path]:
-    """A split without labels is no class. Only a `train` among other things is one, as in bus, car, train."""
-    splits = {split_in(folder.name) for folder in folders} - {None}
-    if {"train"} < splits or (splits and all(_is_place(folder.name) for folder in folders)):
+    """Of a root's folders. Neither a split without labels nor a second copy of the classes is a class.
+
+    Only a `train` among other things is one, as in bus, car, train.
+    """
+    names = {folder.name for folder in folders}
+    if {"train"} < {split_in(name) for name in names} - {None}:
         raise UsageError(
             f"{some(folders)} look like splits without labels, and not like classes. Put each class into a folder of "
             "its own under them, or give the table that has the labels."
         )
-    return [folder for folder in folders if SPLIT_NAMES.get(folder.name.lower(), "train") == "train"]
+    if len(names) == 2 and (places := [folder for folder in folders if folder.name.lower() in _NO_CLASS]):
+        raise UsageError(f"{places[0]} does not look like a class. Give the folder that holds the class folders.")
+
+    def is_a_copy(folder: Path) -> bool:
+        return 2 < len(names) <= _FEW and {inner.name for inner in folders_with_images(folder)} == names - {folder.name}
+
+    return [
+        folder
+        for folder in folders
+        if SPLIT_NAMES.get(folder.name.lower(), "train") == "train" and not is_a_copy(folder)
+    ]

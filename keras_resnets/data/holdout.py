@@ -10,6 +10,7 @@ from keras_resnets.data.clusters import units_of, with_look_alikes
 from keras_resnets.data.manifest import LEAKS, SEEN, Manifest
 from keras_resnets.data.splits import memberships
 from keras_resnets.errors import UsageError
+from keras_resnets.images.identity import THRESHOLD, look_like
 from keras_resnets.metadata import Seen
 
 HELD_OUT_SHARE = 0.2  # of data without splits, under every recipe and in a search
@@ -26,7 +27,9 @@ def for_training(manifest: Manifest, seen: Seen, validation: float | None, stays
         scans = manifest.scans.copy()
         scans["signature"] = 0
         manifest = replace(manifest, scans=scans)
-    manifest = without_seen(with_look_alikes(manifest, seen.threshold), seen)
+    manifest = with_look_alikes(manifest, threshold_for(manifest, seen))
+    seen = replace(seen, threshold=manifest.threshold)
+    manifest = without_seen(manifest, seen)
     if not stays_whole:
         manifest = _without_leaks(manifest)
     if validation is None:
@@ -41,6 +44,16 @@ def for_training(manifest: Manifest, seen: Seen, validation: float | None, stays
 
 
 _TOO_FEW = "each class has only one image, one set of look-alikes or one group"
+
+
+def threshold_for(manifest: Manifest, seen: Seen) -> int:
+    """That of the weights' last run, if it had to be lowered and these are more images of the same scene."""
+    is_lowered = seen.threshold < THRESHOLD
+    return (
+        seen.threshold
+        if is_lowered and look_like(manifest.signatures, seen.signatures, THRESHOLD).mean() > 0.5
+        else THRESHOLD
+    )
 
 
 def for_search(manifest: Manifest) -> Manifest:

@@ -25,6 +25,7 @@ class Target(NamedTuple):
     group: str | None = None
     separator: str | None = None
     learned: tuple[str, ...] = ()  # the label columns of the model that the data is for
+    classes: tuple[str, ...] = ()  # that model's
     images: Path | None = None
     is_task_known: bool = False  # and not only the default
 

@@ -1,6 +1,7 @@
 """The manifest: one row for each image, with what it is known by, its label, its group and its split."""
 
 import hashlib
+import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
@@ -33,7 +34,7 @@ class Manifest:
         clusters: 64 bits that it shares with its copies and look-alikes, and theirs.
         order: What a split is sorted by. It is the digest, so that neither names nor sources decide.
         threshold: Look-alikes differ in fewer bits than this.
-        column: The table's column of the groups, if any.
+        column: The table's column of the groups, if those are numbers.
     """
 
     sources: np.ndarray
@@ -60,7 +61,7 @@ class Manifest:
             np.repeat(list(splits), sizes).astype("U5"),
             clusters=rows["digest"],
             order=rows["digest"],
-            column=column,
+            column=column if all(map(_has_numbered_groups, splits.values())) else "",
         )
 
     def __len__(self) -> int:
@@ -167,7 +168,8 @@ class Manifest:
             rows = np.array([free[key].pop() for key in reversed(present._keys())], int)[::-1]
         except IndexError:
             return None
-        lacking = np.delete(self.splits, rows)
+        is_lacking = ~np.isin(np.arange(len(self)), rows)
+        lacking = self.splits[is_lacking & is_read(self.scans)]  # and not already when it was stored
         allowed = {name: may_lack_some * may_fail(count) for name, count in self.counts.items()}
         if any(np.sum(lacking == name) > most for name, most in allowed.items()):
             return None
@@ -176,6 +178,7 @@ class Manifest:
         for name, values in columns.items():
             values[rows] = getattr(present, name)
         columns["scans"]["signature"] = self.signatures
+        columns["scans"]["shape"][is_lacking] = 0
         return replace(self, column=present.column, **columns)
 
     def _keys(self) -> list[bytes]:
@@ -197,6 +200,10 @@ def deleted(count: int) -> np.ndarray:
 
 def _raise_deleted(number: int) -> bytes:
     raise FileNotFoundError("it has been damaged or deleted since the run began")
+
+
+def _has_numbered_groups(split: Split) -> bool:
+    return split.groups is None or all(re.fullmatch(r"[\d.]*", str(name)) for name in set(split.groups.tolist()))
 
 
 def _hashed_groups(split: Split) -> np.ndarray:

@@ -94,11 +94,13 @@ class Data:
         return any(split.groups is not None for split in self.splits.values())
 
     def grouped(self, values: Any) -> "Data":
-        """With a group for each image of its first split, by any value."""
+        """With a group for each image of the first split that has so many, by any value."""
         import pandas as pd
 
-        name = self.name_of(preferred=SPLITS)
-        split, values = self.splits[name], pd.Series(values)
+        values = pd.Series(values)
+        fitting = [name for name in SPLITS if len(self.splits.get(name, ())) == len(values)]
+        name = self.name_of(preferred=[*fitting, *SPLITS])
+        split = self.splits[name]
         if len(values) != len(split) or values.isna().any():
             raise UsageError(f"group needs a value for each of the {len(split):,} images of {name}.")
         split = replace(split, groups=values.astype(str).to_numpy(object))

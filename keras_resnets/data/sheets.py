@@ -72,8 +72,10 @@ def _read_parquet(path: Path) -> pd.DataFrame:
     frame = pd.read_parquet(path)
     stated = json.loads((read_schema(path).metadata or {}).get(b"huggingface", "{}"))
     for column, feature in stated.get("info", {}).get("features", {}).items():
-        if isinstance(feature, dict) and feature.get("_type") == "ClassLabel":
-            frame[column] = frame[column].map(dict(enumerate(feature["names"])))
+        inner = feature[0] if isinstance(feature, list) else feature.get("feature", feature)
+        if isinstance(inner, dict) and inner.get("_type") == "ClassLabel":
+            name = dict(enumerate(inner["names"])).get
+            frame[column] = frame[column].map(name if inner is feature else lambda row, name=name: list(map(name, row)))
     return frame
 
 

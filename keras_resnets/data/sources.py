@@ -58,6 +58,7 @@ def load_data(
     target = target._replace(images=None if images is None else as_path(images), is_task_known=bool(task or own_task))
     if target.images and not target.images.is_dir():
         raise UsageError(f"--images needs a folder, and {images} is not one.")
+    target = target._replace(classes=(card and card.class_names) or ())
     if card and card.task == target.task:
         target = target._replace(learned=card.label, separator=separator or card.separator)
     if separator is not None and (target.task != MULTILABEL.name or not separator):
@@ -96,12 +97,18 @@ def _by_split(name: str | None, found: dict[str | None, Labelled]) -> dict[str, 
 
 
 def _from_folder(root: Path, target: Target) -> Data:
-    """Class folders come before tables, unless a column is asked for, or is what the model learned."""
-    root = layouts.unwrapped(root)
-    wants_table = target.label or target.group or target.learned or task_named(target.task).is_scaled
-    if (has_classes(root) and not wants_table) or not (tables := layouts.tables_of(root)):
-        return read_folder(root)
-    return _from_tables(root, tables, target)
+    """Class folders come before tables, unless a table is asked for, or has the splits that the folders lack."""
+    root = layouts.unwrapped(root, target.classes)
+    wants_table = target.label or target.group or target.images or target.learned or task_named(target.task).is_scaled
+    if wants_table or not has_classes(root):
+        return _from_tables(root, tables, target) if (tables := layouts.tables_of(root)) else read_folder(root)
+    tables = layouts.tables_of(root, [layouts.named_after_splits])
+    try:
+        data = read_folder(root)
+    except UsageError as error:
+        advice = f" Or name a column of {tables['train'][0]} with --label." if "train" in tables else ""
+        raise UsageError(f"{error}{advice}") from None
+    return _from_tables(root, tables, target) if len(data.splits) == 1 and {"train"} < tables.keys() else data
 
 
 def _from_tables(root: Path, tables: layouts.Tables, asked: Target) -> Data:
@@ -112,7 +119,12 @@ def _from_tables(root: Path, tables: layouts.Tables, asked: Target) -> Data:
     parts: dict[str, Labelled] = {}
     for name, paths in sorted(tables.items(), key=lambda item: item[0] != "train"):
         try:
-            parts |= _by_split(name, read_table(paths, target, name))
+            parts |= _by_split(
+                name,
+                read_table(
+                    layouts.one_table(paths, target.label or target.learned), target, name, may_be_all=name is None
+                ),
+            )
         except UnlabelledError:
             if not parts:
                 raise

@@ -23,8 +23,13 @@ _WORDS_FOR_FILES = {*_USUAL_FILES, "img", "id"}
 _SPLIT_COLUMNS = ("split", "set", "subset")
 
 
-def read_table(table: list[Path] | pd.DataFrame, target: Target, split: str | None) -> dict[str | None, Labelled]:
-    """By split, if the table has a column for that, and otherwise under `None`. `split` is what it was given as."""
+def read_table(
+    table: list[Path] | pd.DataFrame, target: Target, split: str | None, may_be_all: bool = False
+) -> dict[str | None, Labelled]:
+    """By split, if the table has a column for that, and otherwise under `None`. `split` is what it was given as.
+
+    If it `may_be_all` of a download, the folders that its files lie in may be the splits.
+    """
     if isinstance(table, list):
         finder = Finder(target.images or table[0].parent)
         cells = sheets.file_cells(table, finder)
@@ -48,6 +53,8 @@ def read_table(table: list[Path] | pd.DataFrame, target: Target, split: str | No
     else:
         images = finder.files(_paths(cells, files, finder), [own or split for own in splits], cells.source)
         _check_repeats(cells, files, pd.Series(images.names, cells.frame.index), labels)
+        if may_be_all and not split_column:
+            splits = _splits_of_paths(images.names)
     groups = None if group is None else cells.text(group).to_numpy(object)
     others = {
         column_key(name): cells.frame[name].to_numpy(object) for name in cells.columns if name not in (files, *columns)
@@ -120,9 +127,17 @@ def _split_column(cells: Cells, target: Target) -> str | None:
     return found[0] if found else None
 
 
+def _splits_of_paths(paths: list[str]) -> np.ndarray:
+    found = [
+        next((SPLIT_NAMES[part] for part in path.lower().split("/")[:-1] if part in SPLIT_NAMES), None)
+        for path in paths
+    ]
+    return np.array(found if {"train"} < set(found) and None not in found else [None] * len(paths), object)
+
+
 def _without_unlabelled(cells: Cells, columns: list[str], split_column: str | None) -> Cells:
-    """Without a held-out split whose labels are all empty, as a competition's test split has them."""
-    is_empty = (cells.frame[columns] == "").all(axis=1)
+    """Without a held-out split whose labels are all empty or -1, as a competition's test split has them."""
+    is_empty = cells.frame[columns].isin(("", "-1", "?")).all(axis=1)
     if is_empty.all():
         raise UnlabelledError(f"{cells.source} has no labels under {some(columns)}.")
     if split_column:
@@ -151,8 +166,13 @@ def _label_columns(cells: Cells, target: Target, free: list[str]) -> list[str]:
     if target.learned and named and usual != named:  # another name may well mean another thing
         lacking = f"{cells.source} lacks {some(target.learned)}, which the model learned."
         raise UsageError(f"{lacking} If it has another name there, pass --label: {some(choices, 30)}.")
-    may_be_flags = not task_named(target.task).is_scaled and not (usual and target.task == CLASSIFICATION.name)
-    if len(choices) == 1 or (choices and may_be_flags and all(map(cells.are_flags, choices))):
+    may_be_flags = not task_named(target.task).is_scaled and not (
+        usual and len(choices) < 3 and target.task == CLASSIFICATION.name
+    )
+    are_flags = may_be_flags and all(map(cells.are_flags, choices))
+    if are_flags and usual and target.task == CLASSIFICATION.name:  # as a class may be called "target"
+        are_flags = bool(np.all(np.sum(cells.of(choices).flags() > 0, axis=1) == 1))
+    if len(choices) == 1 or are_flags:
         return choices
     if len(usual) == 1:
         return usual

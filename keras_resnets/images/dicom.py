@@ -29,7 +29,9 @@ def decode(file: IO[bytes], most_pixels: int) -> Pixels:
         centre, width = (float(np.ravel(value)[0]) for value in (scan.WindowCenter, scan.WindowWidth))
         shares = np.clip((units - (centre - 0.5)) / max(width - 1, 1e-6) + 0.5, 0, 1)
     elif scan.PixelRepresentation or not np.array_equal(units, np.atleast_3d(values)):
-        return HighBitDepth(-units if is_negative else units, 65535)  # such as Hounsfield's, for a model's own range
+        return HighBitDepth(
+            units.min() + units.max() - units if is_negative else units, 65535
+        )  # such as Hounsfield's, for a model's own range
     else:
         shares = units / top
     shares = 1 - shares if is_negative else shares

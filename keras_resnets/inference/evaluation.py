@@ -98,6 +98,7 @@ def evaluate(
         given, label=label, task=task, group=group, separator=separator, images=images, card=models[0].card
     )
     others = [] if against is None else [open_with_folds(against, None, precision)]
+    data = data.grouped_as(others[0][0].card) if others else data
     contenders = [[_for_task(classifier, data) for classifier in own] for own in (models, *others)]
     picture, table, page = (
         kind.claim(path, force, inputs_of(given, data)) if path else None

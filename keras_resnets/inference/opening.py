@@ -4,7 +4,7 @@ import os
 from typing import Any
 
 from keras_resnets._support.files import PathLike, as_path, json_object
-from keras_resnets._support.records import RUN, fold_folder
+from keras_resnets._support.records import MODEL, RUN, fold_folder
 from keras_resnets.errors import UsageError
 from keras_resnets.inference import runtimes
 from keras_resnets.inference.classifier import Classifier, batch_size_for
@@ -32,6 +32,15 @@ def open_with_folds(model: Any, weights: PathLike | None, precision: str) -> lis
     """The model and then, if it is the folder of a cross-validated run, those of its folds."""
     models = [open_classifier(model, weights, precision)]
     if isinstance(model, str | os.PathLike) and RUN.holds_one(folder := as_path(model)):
-        folds = json_object(folder / RUN.record)["settings"].get("folds") or 0
-        models += [open_classifier(fold_folder(folder, number), None, precision) for number in range(folds)]
+        settings = json_object(folder / RUN.record)["settings"]
+        for fold in (fold_folder(folder, number) for number in range(settings.get("folds") or 0)):
+            record = json_object(fold / RUN.record)
+            if (
+                record.get("status") != "finished"
+                or record["settings"]["recipe"]["epochs"] != settings["recipe"]["epochs"]
+            ):
+                raise UsageError(
+                    f"{fold} is missing or unfinished. Run the same train again, or give {folder / MODEL}."
+                )
+            models.append(open_classifier(fold, None, precision))
     return models

@@ -46,21 +46,27 @@ def unseen(
     chosen = first.holds(manifest.digests, name) if name and was_drawn else np.ones(len(manifest), bool)
     if not chosen.any():
         raise UsageError(f"{data.name} has no {name} split, and none of the images that the model's run drew as one.")
-    if first.groups and split.groups is None:
-        column = f"a column {contenders[0][0].group!r}" if contenders[0][0].group else "group="
-        note(f"The model learned groups, and these images have none. Give {column}, or those groups may be scored.")
+    for own, cards in zip(seens, contenders, strict=True):
+        note_unknown_groups(own[0], cards[0].group, split.groups is not None)
     learned = [np.array([_is_seen(manifest, seen) for seen in own]) for own in seens]
     scorers = np.array([flags.argmin(axis=0) for flags in learned])
     chosen = _unlearned(
         manifest, chosen, np.any([flags.all(axis=0) for flags in learned], axis=0), first, name or data.name
     )
     ranked = np.any([own[0].holds(manifest.digests, "ranked") for own in seens], axis=0)
-    if name is None and (chosen & ~ranked).any():
+    if name is None and (chosen & ~ranked).any() and (count := np.sum(chosen & ranked)):
+        note(f"A search or a callback chose the model by {count:,} of the images. Only --split val scores those.")
         chosen &= ~ranked
     if chose_a_model := bool((chosen & ranked).any()):
         note("A search or a callback chose this model by these images, so their score flatters it.")
     units = units_of(with_look_alikes(manifest.take(chosen), first.threshold))
     return Unseen(replace(split, scans=manifest.scans).take(chosen), units, scorers[:, chosen], chose_a_model)
+
+
+def note_unknown_groups(seen: Seen, column: str, are_known: bool) -> None:
+    if seen.groups and not are_known:
+        how = f"a column {column!r}" if column else "group="
+        note(f"The model learned groups, and these images have none of that kind. Give {how}, or those may be scored.")
 
 
 def _is_seen(manifest: Manifest, seen: Seen) -> np.ndarray:

@@ -60,7 +60,7 @@ def run_manifest(folder: Path, record: Record, data: Data, scanned: Manifest, se
         manifest, groups = _with_deleted(scanned, _groups_2(data), caches.read(folder / ".images.npz"))
         manifest = _split_2(manifest, groups, seen, validation)
     _check(folder, record, data, manifest)
-    manifest = with_look_alikes(manifest, seen.threshold)
+    manifest = with_look_alikes(manifest)
     manifest = without_seen(manifest, manifest.seen().including(seen))
     if not manifest.is_held_out.any():
         raise UsageError(

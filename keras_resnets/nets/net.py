@@ -25,6 +25,7 @@ from keras_resnets.nets.model import ResNet, deep_recursion
 
 CARD = "keras_resnets_card"  # the attribute of a user's model that holds its card, and its group in the weights
 _ATTRIBUTES = (CARD, "class_names", "transform")  # that a card gives it
+_LEARNED = "_keras_resnets_learned"  # the same card on its first layer, for any model that is made from its layers
 _OUR_LAYER = re.compile(r"(?:^|_)(?:normalize$|stem_|final_|stage(\d+)_unit\d+_)")
 _NORMALISING = (keras.activations.softmax, keras.activations.log_softmax)
 
@@ -143,8 +144,10 @@ class Net:
             card = Card(Transform((224, 224)))
         if (names := getattr(self.model, "class_names", None)) is not None:
             card = card.naming(names)
-        seen = reduce(Seen.including, (part.seen for part in inner), card.seen)
-        return replace(card.fitting(self.input_shape, self.output_shape[-1]), seen=seen)
+        parts = [*inner, *(vars(layer)[_LEARNED] for layer in self.layers if _LEARNED in vars(layer))]
+        seen = reduce(Seen.including, (part.seen for part in parts), card.seen)
+        group = next((part.group for part in (card, *parts) if part.group), "")
+        return replace(card.fitting(self.input_shape, self.output_shape[-1]), seen=seen, group=group)
 
     @card.setter
     def card(self, card: Card) -> None:
@@ -153,10 +156,15 @@ class Net:
         vars(self.model).update(zip(_ATTRIBUTES, (_CardHolder(card), names, card.transform), strict=True))
         for layer, own in self._keepers.items():
             layer.card = replace(own, seen=card.seen, group=card.group)
+        vars(self._first_weighted)[_LEARNED] = card
 
     @property
     def _keepers(self) -> dict[Conv2D, Card]:
         return {layer: layer.card for layer in self.layers if isinstance(layer, Conv2D) and layer.card}
+
+    @property
+    def _first_weighted(self) -> keras.Layer:
+        return next((layer for layer in self.layers if layer in self.leaves), self.model)
 
     @property
     def last_weighted(self) -> keras.Layer:
@@ -228,7 +236,8 @@ class Net:
         """If an exception passes, the model gets back the weights and the card that it has now."""
         values = [(weight, weight.numpy()) for weight in self.weights]
         cards = self._keepers
-        attributes = {name: vars(self.model)[name] for name in _ATTRIBUTES if name in vars(self.model)}
+        places = [(vars(self._first_weighted), _LEARNED), *((vars(self.model), name) for name in _ATTRIBUTES)]
+        attributes = [(own, name, own[name]) for own, name in places if name in own]
         try:
             yield
         except BaseException:
@@ -236,9 +245,10 @@ class Net:
                 weight.assign(value)
             for layer, card in cards.items():
                 layer.card = card
-            for name in _ATTRIBUTES:
-                vars(self.model).pop(name, None)
-            vars(self.model).update(attributes)
+            for own, name in places:
+                own.pop(name, None)
+            for own, name, attribute in attributes:
+                own[name] = attribute
             raise
 
     @contextmanager

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from pandas import DataFrame, Series
 
 # What programs write for a value that is missing. Each could also be a name.
-_MISSING = ("NA", "N/A", "n/a", "#N/A", "NaN", "nan", "<NA>", "NaT", "NULL", "null", "#VALUE!", "#REF!", "#DIV/0!")
+_MISSING = ("?", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "<NA>", "NaT", "NULL", "null", "#VALUE!", "#REF!", "#DIV/0!")
 _FLAGS = dict.fromkeys(("1", "1.", "1.0", "1,0", "1.00", "1,00", "true", "yes", "y", "x"), 1)
 _FLAGS |= dict.fromkeys(("0", "0.", "0.0", "0,0", "0.00", "0,00", "false", "no", "n", ""), 0)
 UNKNOWN = -1  # among the flags. It counts in neither the loss nor a score
@@ -104,7 +104,9 @@ class Cells:
         for pattern in (r"\s*[|;,+]\s*", r"\s+") if len(self.columns) == 1 and not self.are_numbers(column) else ():
             parts = {cell: own for cell in cells if len(own := set(re.split(pattern, cell))) > 1}
             counts = Counter(part for own in parts.values() for part in own)
-            are_many = len(parts) > 2 * len(counts)
+            extended = {frozenset(own - {part}) for own in parts.values() for part in own if len(own) > 2}
+            has_subsets = sum(frozenset(own) in extended for own in parts.values()) > len(cells) / 5
+            are_many = len(parts) > 2 * len(counts) or has_subsets or all(map(str.isdecimal, counts))
             enough = all if pattern == r"\s+" else any
             several = [cell for cell, own in parts.items() if are_many or enough(part in cells for part in own)]
             self.refuse(
@@ -134,6 +136,8 @@ class Cells:
 
 
 def _items(cell: str) -> list[str]:
+    if "," in cell and not re.search("['\"(]", cell):
+        return [item.strip() for item in cell[1:-1].split(",") if item.strip()]
     found = _ITEM.findall(cell)
     return [single or bare or json.loads(f'"{double}"') for single, double, bare in found]
 

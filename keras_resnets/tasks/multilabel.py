@@ -133,8 +133,8 @@ class MultilabelEvaluation(Evaluation):
 
     @property
     def exact_match(self) -> float:
-        """The share of the images that get just their labels."""
-        return float(self._hits.mean())
+        """The share of the images that get just their labels, as far as any are known."""
+        return float(self._hits[self._is_known.any(axis=1)].mean())
 
     @property
     def calibration_error(self) -> float:
@@ -155,8 +155,11 @@ class MultilabelEvaluation(Evaluation):
         return {self.names[n]: dict(zip(names, scores(n), strict=True)) for n in self._average_precisions}
 
     def _interval(self, metric: Metric) -> Interval:
+        known = self._is_known.any(axis=1)
         return (
-            intervals.of_share(self._hits, self._units) if metric.name == "exact_match" else super()._interval(metric)
+            intervals.of_share(self._hits[known], self._units[known])
+            if metric.name == "exact_match"
+            else super()._interval(metric)
         )
 
     def class_intervals(self) -> dict[str, Interval]:

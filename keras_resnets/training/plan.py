@@ -75,6 +75,11 @@ class Plan:
         if not stored:
             return False
         settings: dict[str, Any] = {"folds": None} | with_defaults(stored["settings"])
+        if settings["start"] == "random" != self.settings["start"]:
+            raise UsageError(
+                f"{folder} was made with other settings: its start was a new model, and this one is trained. To "
+                "continue or extend that run, pass the model as it was. To train this one on, choose another --out."
+            )
         if "outputs" in settings and not identity.is_close(settings.pop("outputs"), self.settings.get("outputs", [])):
             raise UsageError(
                 f"{folder} was made with other settings: its model computes something else. Choose another --out."
@@ -208,7 +213,9 @@ def check_classes(data: Data, training_labels: np.ndarray) -> None:
         raise UsageError(f"Training needs at least two classes, and {data.name} has {found}.")
     everywhere = np.concatenate([split.present for split in data.splits.values()])
     if data.named and len(lacking := np.setdiff1d(everywhere, present)):
-        raise UsageError(f"These classes have no training images: {some(data.classes[label] for label in lacking)}.")
+        are_left_out = np.isin(lacking, data.split("train").present).any()
+        cause = " once those like held-out ones are left out" * bool(are_left_out)
+        raise UsageError(f"These classes have no training images{cause}: {some(data.classes[n] for n in lacking)}.")
 
 
 def with_defaults(settings: dict[str, Any]) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from keras_resnets._support.progress import note
 from keras_resnets.data import Data, holdout
 from keras_resnets.data.dataset import Cache, Dataset, has_tf_data
 from keras_resnets.data.manifest import SPLITS, Manifest
@@ -14,6 +15,7 @@ from keras_resnets.errors import UnreadableError, UsageError
 from keras_resnets.images.pixels import Pixels
 from keras_resnets.images.reading import Reader, TrainingReader, can_convert, each
 from keras_resnets.images.transform import Transform
+from keras_resnets.inference.unseen import note_unknown_groups
 from keras_resnets.metadata import Seen
 from keras_resnets.migration import runs
 from keras_resnets.nets.net import Net
@@ -58,6 +60,8 @@ def prepare(request: Request, data: Data, profile: Profile, net: Net, engine: En
 
     seen = runs.seen_by(net.card.seen, data)
     manifest = _manifest(data, request, recipe, profile, seen, folder, engine, keep)
+    is_other_column = manifest.column and not seen.groups.keys() & {"", manifest.column}
+    note_unknown_groups(seen, net.card.group, data.has_groups and not is_other_column)
     _check_channels(manifest, readers["val"])
     resolved = plan.resolve(request, net, data, manifest, recipe, transform, seen, stored)
     engine.workers.check_same(resolved.settings["data"]["fingerprint"], "images, labels or splits")
@@ -133,7 +137,9 @@ def _manifest(
     stored = folder.record
     scanned, failures = data.scan(keep, engine.workers)
     earlier = folder.load_manifest() if stored else None
-    if earlier and (found := earlier.found_in(scanned, may_lack_some=stored["status"] == "unfinished")):
+    if earlier and (found := earlier.found_in(scanned, stored["status"] == "unfinished" or request.is_a_fold)):
+        for failure in failures:
+            note(f"Cannot read {failure}")
         return found
     if "migrated" in stored and not earlier:
         return runs.run_manifest(folder.path, stored, data, scanned, seen)
@@ -142,10 +148,12 @@ def _manifest(
     if earlier:
         new = np.sum(~np.isin(scanned.digests, earlier.digests))
         gone = np.sum(~np.isin(earlier.digests, scanned.digests))
-        raise UsageError(
-            f"{folder.path} was made with other images or labels, so their fingerprint differs: {new:,} images are "
-            f"new, and {gone:,} are gone. Choose another --out."
+        cause = (
+            f"{new:,} images are new and {gone:,} are gone"
+            if new or gone
+            else "an image's label, split or copies differ"
         )
+        raise UsageError(f"{folder.path} was made with data of another fingerprint: {cause}. Choose another --out.")
     validation = None if request.folds else recipe.validation
     return holdout.for_training(scanned, seen, validation, recipe.name == "paper" and profile.is_benchmark)
 

@@ -40,6 +40,6 @@ def devices_for(batch_size: int, devices: int, can_use_fewer: bool) -> int:
     if can_use_fewer:
         return max(n for n in range(1, devices + 1) if n == 1 or (batch_size % n == 0 and batch_size >= n * FEWEST))
     if batch_size % devices:
-        nearest = max(round(batch_size / devices), 1) * devices
-        raise UsageError(f"The batch size, {batch_size}, must be a multiple of the {devices} replicas. Try {nearest}.")
+        advice = "Use a number of devices that divides it or, for a new run, another batch size"
+        raise UsageError(f"The batch size, {batch_size}, must be a multiple of the {devices} replicas. {advice}.")
     return devices

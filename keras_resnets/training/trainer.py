@@ -14,7 +14,7 @@ import keras
 from keras_resnets._backend import hardware, startup
 from keras_resnets._support import files
 from keras_resnets._support.progress import note
-from keras_resnets.data import Data, Split, load_data
+from keras_resnets.data import Data, Split, holdout, load_data
 from keras_resnets.data.sources import Columns
 from keras_resnets.errors import DivergedError, UsageError, check_count
 from keras_resnets.inference.evaluation import score
@@ -196,11 +196,14 @@ def _folder(out: files.PathLike | None, data: str, model: str) -> Path:
 
 def _train_folds(request: Request, means: _Means, prepared: Prepared, net: Net, folder: RunFolder) -> float:
     """Each starts from a copy of the last run's start, so that all have one size, one net and one order of classes."""
+    numbers = holdout.folds_of(prepared.plan.manifest.split("train"), request.folds or 0)
+    if not folder.record:
+        _record(prepared, net, folder)
     request = replace(request, folds=None, is_a_fold=True)
     with tempfile.TemporaryDirectory() as scratch:
         net.save(start := Path(scratch, "start.keras"))
         means = means._replace(model=start, weights=None, image_size=prepared.plan.card.transform.size)
-        return cross_validate(prepared.plan, prepared.data, folder, partial(_train, request, means))
+        return cross_validate(prepared.plan, prepared.data, numbers, folder, partial(_train, request, means))
 
 
 def _apply(plan: Plan, net: Net, colours: Colours) -> None:
@@ -240,21 +243,28 @@ def _begin(prepared: Prepared, net: Net, policy: str, loop: Loop) -> None:
         f"in {policy}, on {', '.join(engine.devices)}{unused}."
     )
     hardware.note_idle_gpu()
-    loop.folder.save_manifest(plan.manifest)
+    _record(prepared, net, loop.folder)
     loop.folder.update(
+        precision=policy,
+        xla=engine.xla,
+        devices=engine.devices,
+        replicas=engine.replicas,
+        batch_size=batch_size,
+        colours=loop.batches.colours.plain(),
+    )
+
+
+def _record(prepared: Prepared, net: Net, folder: RunFolder) -> None:
+    plan, data = prepared.plan, prepared.data
+    folder.save_manifest(plan.manifest)
+    folder.update(
         format=FORMAT,
         status="unfinished",
         model=net.name,
         data=data.name,
         task=data.task.name,
         classes=data.classes,
-        precision=policy,
-        xla=engine.xla,
-        devices=engine.devices,
-        replicas=engine.replicas,
-        batch_size=batch_size,
         streams=prepared.streams,
-        colours=loop.batches.colours.plain(),
         versions=versions(),
         asked=plan.request.asked,
         settings=plan.settings,
@@ -295,9 +305,10 @@ def _conclude(prepared: Prepared, net: Net, loop: Loop, results: dict[str, Any],
         results[name][f"{views}_{loop.metric.name}"] = getattr(found, loop.metric.name)
     if plan.request.folds and not has_diverged:
         results["folds"] = score_of_folds(plan, prepared.data, folder)
-    if results and plan.request.validates:
-        results["val"]["chose_the_model"] = True
-        note("A callback watched the validation images to choose the model, so their score may flatter it.")
+    for name in results.keys() & loop.scorer.held_out.keys():
+        if plan.card.seen.holds(plan.manifest.split(name).digests, "ranked").any():
+            results[name]["chose_the_model"] = True
+            note(f"A callback or a search chose the model by the {name} images, so their score may flatter it.")
     folder.update(
         status="diverged" if has_diverged else "finished",
         images_per_second=loop.images_per_second,

@@ -4,6 +4,7 @@ import json
 import re
 import zipfile
 from dataclasses import replace
+from functools import reduce
 from pathlib import Path
 
 import h5py
@@ -83,8 +84,13 @@ def _load_keras(path: Path) -> keras.Model:
         with deep_recursion():
             model = keras.saving.load_model(path, compile=False, safe_mode=True)
         with archive.open("model.weights.h5") as file, h5py.File(file) as weights:
-            if card := load_card(weights.get(f"{CARD}/vars", {})):
-                net_of(model).card = card
+            names: list[str] = []
+            weights.visit(names.append)
+            cards = {name: load_card(weights[name]) for name in names if name.endswith(f"{CARD}/vars")}
+    if found := [card for card in cards.values() if card]:  # its own, and those of the user's models inside it
+        net = net_of(model)
+        card = cards.get(f"{CARD}/vars") or replace(net.card, group=found[0].group)
+        net.card = replace(card, seen=reduce(Seen.including, (inner.seen for inner in found), card.seen))
     return model
 
 

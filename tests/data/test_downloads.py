@@ -207,3 +207,36 @@ def test_a_list_of_labels_is_checked_as_a_table_is():
     assert kr.load_data((static(3), [-1, 1, 1])).split().labels.tolist() == [0, 1, 1]
     with pytest.raises(kr.UsageError, match="Spell them alike"):
         kr.load_data((static(3), ["ash", "Ash", "elm"]))
+
+
+@pytest.mark.parametrize(
+    ("folders", "classes"),
+    [
+        (["real_images", "fake_images"], ("fake_images", "real_images")),
+        (["freight_train", "passenger_train"], ("freight_train", "passenger_train")),
+        (["bus", "car", "train"], ("bus", "car", "train")),
+        (["ash", "elm", "all/ash", "all/elm"], ("ash", "elm")),
+    ],
+)
+def test_class_folders_stay_classes_beside_another_table(folders, classes):
+    for folder in folders:
+        names = photos(f"set/PetImages/{folder}")
+    table("set/PetImages/cameras.csv", file=[f"{folder}/{name}" for name in names], camera=list("abab"))
+    assert kr.load_data("set").classes == classes
+
+
+def test_tables_win_over_patients_folders_and_give_class_folders_their_splits():
+    for split, patients in (("train", "ab"), ("valid", "cd")):
+        paths = [f"{split}/{patient}/{name}" for patient in patients for name in photos(f"one/{split}/{patient}")]
+        table(f"one/{split}.csv", path=paths, label=KINDS * 2)
+    paths = [f"{kind}/{name}" for kind in ("ash", "elm") for name in photos(f"two/{kind}")]
+    for split, rows in (("train", paths[::2]), ("test", paths[1::2])):
+        table(f"two/{split}.csv", path=rows, label=[row[:3] for row in rows])
+    assert (kr.load_data("one").classes, list(kr.load_data("two").splits)) == (("ash", "elm", "oak"), ["train", "test"])
+
+
+def test_a_split_keeps_to_its_folder_and_our_own_results_are_no_table():
+    a_competition()
+    Path("set/train_images/p1.jpg").unlink()
+    Path("set/train-check.csv").write_text("file,problem,label\r\n", "utf-8-sig")
+    assert not kr.load_data("set").split().images[1].exists()

@@ -9,10 +9,11 @@ import keras
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import scenes, static, write_folder
+from helpers import scenes, split_of, static, write_folder
 from PIL import Image, ImageEnhance
 
 import keras_resnets as kr
+from keras_resnets.metadata import Seen
 
 BY_HEART = kr.recipes.FAST.replace(epochs=30, batch_size=32, shift=0, flip=False, label_smoothing=0.0)
 IMAGES, LABELS = static(160), np.array(list("wxyz") * 40)
@@ -199,8 +200,34 @@ def test_a_score_says_when_its_images_chose_the_model(capsys):
     assert "may flatter" in capsys.readouterr().err
     kr.evaluate(run.folder, data)
     assert "chose this model by these images" in capsys.readouterr().err
+    assert kr.train(data, run.folder, epochs=1, out="later").record["results"]["val"]["chose_the_model"]
 
 
 def test_a_report_on_the_training_split_says_so_under_each_of_its_names(run, photos):
     kr.evaluate(run.model, photos, split="training", report="report.html")
     assert "may have trained on" in Path("report.html").read_text()
+
+
+def test_a_users_model_remembers_its_images_inside_another_and_under_a_new_head():
+    data, model = (IMAGES[:40], np.arange(40) % 2), tiny()
+    model.add(keras.layers.Dense(2, "softmax"))
+    kr.train(data, model, epochs=1)
+    (wrapper := keras.Sequential([keras.Input((8, 8, 3)), keras.layers.Identity(), model])).save("wrapper.keras")
+    reheaded = keras.Sequential([keras.Input((8, 8, 3)), *model.layers[:-1], keras.layers.Dense(2)])
+    assert [kr.evaluate(other, data).images for other in (wrapper, "wrapper.keras", reheaded)] == [8] * 3
+
+
+def test_named_groups_are_known_in_any_column_and_by_either_of_two_models(plants):
+    plants = plants.assign(Plant_ID="plant " + plants.Plant_ID.astype(str))
+    kr.train(plants[:60], tiny(), group="Plant_ID", epochs=1, out="grouped")
+    kr.train((static(20, seed=1), np.arange(20) % 2), tiny(), epochs=1, out="plain")
+    expected = scored("grouped", plants[60:])
+    assert scored("plain", plants[60:], against="grouped", label="label") == expected
+    renamed = plants[60:].rename(columns={"Plant_ID": "pot"})
+    assert set(scored(kr.train(renamed, "grouped", group="pot", epochs=1, out="next").folder, renamed)) <= set(expected)
+
+
+def test_a_run_on_a_video_does_not_blunt_later_runs_on_other_photos():
+    video = Seen({"train": np.ones(1, np.uint64)}, threshold=10)
+    manifest = split_of(kr.load_data((scenes(20), np.arange(20) % 2)), seen=video)
+    assert manifest.seen().including(video).threshold == Seen().threshold

@@ -1,14 +1,16 @@
 """Cross-validation, and comparing two models."""
 
 import json
+import signal
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import outputs, static
+from helpers import outputs, photo_folder, static
 
 import keras_resnets as kr
+from keras_resnets.training import folds
 
 NET = {"depth": 5, "unit": "single"}
 BY_HEART = kr.recipes.FAST.replace(epochs=25, batch_size=32, shift=0, flip=False, label_smoothing=0.0)
@@ -64,3 +66,14 @@ def test_two_models_are_compared_on_the_images_that_neither_has_learned(run, com
     assert result["against"]["score"] == alone.accuracy
     assert result["against"]["difference"] == pytest.approx(result["accuracy"] - alone.accuracy)
     assert "cannot tell them apart" in command("evaluate", "other", "all.npz", "--against", "other")[1]
+
+
+def test_folds_continue_without_a_deleted_file_and_are_then_found_finished(monkeypatch, capsys):
+    photo_folder(Path("photos"))
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(folds, "note", lambda text: text.startswith("Fold 2") and signal.raise_signal(signal.SIGINT))
+        kr.train("photos", NET, epochs=1, folds=2, out="run")
+    Path("photos/red/0.png").unlink()
+    for _ in range(2):
+        assert kr.train("photos", NET, epochs=1, folds=2, out="run").record["results"]["folds"]["images"] == 23
+    assert capsys.readouterr().err.endswith("run holds this run, finished.\n")
