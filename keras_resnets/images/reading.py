@@ -24,6 +24,7 @@ R = TypeVar("R")
 SPARE = 2  # a large JPEG is decoded at a reduced scale that keeps this many times the needed size
 SCAN_SIZE = 512  # and for its digest, at one that keeps this size
 _CHUNK = 16
+_TINY = 64 * 64  # pixels. Such an image is mostly Python's work, so threads would only hold each other up
 _LONG_WAIT = 5000  # images
 
 
@@ -141,8 +142,10 @@ def attempts_at(
     function: Callable[[int], R], sources: Sequence[Source], numbers: Sequence[int], description: str
 ) -> Iterator[R | Failure]:
     """The same for a function of some images' numbers. Threads work ahead of the caller."""
+    first = measure(sources[numbers[0]]) if len(numbers) > _LONG_WAIT else None
+    threads = 1 if first and first.height * first.width <= _TINY else CORES
     chunks = batched(numbers, min(1 + len(numbers) // (64 * CORES), _CHUNK))  # all cores end together
-    results = ahead(lambda chunk: [attempt(function, sources, number) for number in chunk], chunks)
+    results = ahead(lambda chunk: [attempt(function, sources, number) for number in chunk], chunks, threads)
     return track(chain.from_iterable(results), description, len(numbers))
 
 

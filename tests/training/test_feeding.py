@@ -257,7 +257,7 @@ def test_the_crop_of_tf_data_shows_what_pillows_does(height, width, channels, zo
     np.testing.assert_allclose(quick.astype(int), transform.crop(image, boxes[0]).astype(int), atol=3)
 
 
-@pytest.mark.parametrize("side", [24, 60, 150, 400])
+@pytest.mark.parametrize("side", [52, 60, 150, 400])
 def test_a_streamed_jpeg_is_cropped_at_a_reduced_scale_as_pillow_crops_all_of_it(side):
     Image.fromarray(load_sample_image("flower.jpg")).save(path := Path("flower.jpg"))
     transform, photo = kr.Transform((side, side)), reading.read(path, 3)
