@@ -109,7 +109,7 @@ def manifest(scratch: Path) -> tuple[str, str]:
 
 def workers(scratch: Path) -> tuple[str, str]:
     """Each worker is held to one core. The chief shares them."""
-    options = ("--model", "resnet14", "--space", "shortcut", "--epochs", "20", "--precision", "float32")
+    options = ("--space", "shortcut", "--precision", "float32")
     command, (first, second) = (COMMAND, "search", "digits", *options, "--out"), sorted(os.sched_getaffinity(0))[:2]
     alone = measured("taskset", "-c", first, *command, scratch / "one")[0]
     with socket.create_server(("127.0.0.1", 0)) as server:
@@ -120,7 +120,7 @@ def workers(scratch: Path) -> tuple[str, str]:
         together = max(pool.map(lambda start: measured(*start, *command, scratch / "two")[0], commands))
     assert len({(scratch / name / "ranking.csv").read_text() for name in ("one", "two")}) == 1
     return (
-        "Time of a search of ten trials on two workers over one, each with one core, for the same ranking",
+        "Time of a search of ten default trials on the digits, on two workers over one, each with one core, for the same ranking",
         f"{together / alone:.2f} ({together:.0f} and {alone:.0f} s)",
     )
 
