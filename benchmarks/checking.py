@@ -11,45 +11,34 @@ from turns import COMMAND, measured, publish
 
 def labels(folders: list[Path]) -> list[dict]:
     """A tenth of each set's training labels is changed at random, with each of three seeds."""
-    import pandas as pd
-    from cleanlab import Datalab
+    from cleanlab.rank import get_label_quality_scores
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.model_selection import cross_val_predict
 
     import keras_resnets as kr
     from keras_resnets.checking import probe
 
     rows, opinion, given = [], probe.opinion, []
     probe.opinion = lambda *arguments: given.append(arguments) or opinion(*arguments)
+    peers = {
+        "cleanlab (%)": LogisticRegression(max_iter=500),
+        "cleanlab, with our penalty (%)": LogisticRegression(C=0.002),
+    }
     for folder in folders:
         split, shares = kr.load_data(folder).split("train"), []
+        numbers = {str(path): number for number, path in enumerate(split.images)}
         for seed in range(3):
             random, tenth, classes = np.random.default_rng(seed), len(split) // 10, split.labels.max() + 1
             changed, noisy = random.choice(len(split), tenth, replace=False), split.labels.copy()
             noisy[changed] = (noisy[changed] + random.integers(1, classes, tenth)) % classes
-            ours = [row["file"] for row in kr.check((split.images, noisy)).suspects[:tenth]]
-            lab = Datalab(pd.DataFrame({"label": noisy}), label_name="label", verbosity=0)
-            lab.find_issues(features=given[-1][1], issue_types={"label": {}})
-            by_neighbours = np.argsort(lab.get_issues("label").label_score.to_numpy(), kind="stable")[:tenth]
-            shares.append([np.isin(ours, [str(split.images[n]) for n in changed]).sum() / tenth])
-            shares[-1] += [
-                np.isin(found, changed).mean() for found in (by_neighbours, by_logistic(given[-1][1], noisy)[:tenth])
-            ]
-        names = ("ours (%)", "cleanlab's Datalab (%)", "cleanlab with logistic regression (%)")
-        rows.append(
-            {"set": folder.name} | dict(zip(names, np.round(100 * np.mean(shares, axis=0), 1).tolist(), strict=True))
-        )
+            rankings = [[numbers[row["file"]] for row in kr.check((split.images, noisy)).suspects]]
+            for model in peers.values():
+                chances = cross_val_predict(model, given[-1][1], noisy, cv=5, method="predict_proba")
+                rankings.append(np.argsort(get_label_quality_scores(noisy, chances), kind="stable"))
+            shares.append([np.isin(ranking[:tenth], changed).sum() / tenth for ranking in rankings])
+        means = np.round(100 * np.mean(shares, axis=0), 1).tolist()
+        rows.append({"set": folder.name} | dict(zip(("ours (%)", *peers), means, strict=True)))
     return rows
-
-
-def by_logistic(features: np.ndarray, noisy: np.ndarray) -> np.ndarray:
-    """As cleanlab's tutorials do it, with our penalty."""
-    from cleanlab.rank import get_label_quality_scores
-    from sklearn.linear_model import LogisticRegression
-    from sklearn.model_selection import cross_val_predict
-
-    chances = cross_val_predict(
-        LogisticRegression(C=0.002, max_iter=300), features, noisy, cv=5, method="predict_proba"
-    )
-    return np.argsort(get_label_quality_scores(noisy, chances), kind="stable")
 
 
 def times(folders: list[Path]) -> list[dict]:

@@ -42,7 +42,7 @@ def ours(paths: list[Path], batch_size: int, fits: bool) -> Epoch:
     reader, cache = readers_for(kr.Transform((224, 224)), 3, recipe)["train"], Cache()
     cache.room *= fits
     cropping.crop(
-        [np.zeros((1, 1, 3), np.uint8)], np.array([[0.0, 0, 1, 1]]), (224, 224, 3)
+        [np.zeros((1, 1, 3), np.uint8)], np.ones((1, 2)), np.array([[0.0, 0, 1, 1]]), (224, 224, 3)
     )  # traced, as the peer's is
 
     def epochs() -> Iterable[Iterable[object]]:

@@ -120,7 +120,7 @@ def workers(scratch: Path) -> tuple[str, str]:
         together = max(pool.map(lambda start: measured(*start, *command, scratch / "two")[0], commands))
     assert len({(scratch / name / "ranking.csv").read_text() for name in ("one", "two")}) == 1
     return (
-        "Time of a search of ten default trials on the digits, on two workers over one, each with one core, for the same ranking",
+        "Time of ten default trials on the digits, on two workers of one core over one, for the same ranking",
         f"{together / alone:.2f} ({together:.0f} and {alone:.0f} s)",
     )
 

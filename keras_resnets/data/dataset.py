@@ -72,8 +72,8 @@ class Dataset:
         self.failures: dict[int, Failure] = {}
         self._sources: list[Any] = rows.sources.tolist()
         self._digests: list[int] = rows.digests.tolist()
-        self._shapes = rows.scans["shape"][:, :2].astype(float)
-        self._is_streamed = (rows.scans["is_plain_jpeg"] > 0) & streams
+        self._jpeg_sizes = rows.scans["jpeg_size"]
+        self._is_streamed = (self._jpeg_sizes[:, 0] > 0) & streams
         self._cache, self._cached = cache, cache.of(reader)
 
     def __len__(self) -> int:
@@ -121,12 +121,16 @@ class Dataset:
         found = np.array([number for number, _ in pairs])
         images: list[np.ndarray | Path | bytes] = [image for _, image in pairs]  # type: ignore[misc]
         transform = self.reader.transform
-        boxes = transform.boxes(self._shapes[found], zooms, positions)
+        sizes = self._jpeg_sizes[found].astype(float)
+        for place, image in enumerate(images):
+            if isinstance(image, np.ndarray):
+                sizes[place] = image.shape[:2]
+        boxes = transform.boxes(sizes, zooms, positions)
         if not has_tf_data():
             return found, np.stack(list(map(transform.crop, images, boxes)))  # type: ignore[arg-type]
         from keras_resnets._backend import cropping
 
-        return found, cropping.crop(images, boxes, (*transform.size, self.reader.channels))
+        return found, cropping.crop(images, sizes, boxes, (*transform.size, self.reader.channels))
 
     def still_readable(self) -> np.ndarray:
         """A mask of the images whose files have not failed, and whose headers can be read now."""

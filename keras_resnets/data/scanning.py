@@ -25,8 +25,8 @@ SCAN = np.dtype(
         ("digest", "<u8"),
         ("signature", "u1", identity.SIGNATURE_BYTES),
         ("shape", "<u4", 3),  # as it was decoded, or zeros if it could not be
-        ("is_blank", "<u2"),
-        ("is_plain_jpeg", "<u2"),
+        ("jpeg_size", "<u2", 2),  # the full height and width of a plain JPEG, or zeros
+        ("is_blank", "<u4"),
     ]
 )
 _CACHE = "scans-1"  # another way to scan needs another name
@@ -84,8 +84,8 @@ def _read(
         digest, thumbnail = identity.digest(stored), identity.thumbnail(pixels)
         may_be_jpeg = isinstance(content, bytes) or (isinstance(content, Path) and content.suffix[:3].lower() == ".jp")
         header = measure(content) if may_be_jpeg else None
-        is_plain_jpeg = bool(header and header.is_plain_jpeg)
-        found = digest, identity.signature(thumbnail), pixels.shape, identity.is_blank(thumbnail), is_plain_jpeg
+        jpeg_size = header[:2] if header and header.is_plain_jpeg else (0, 0)
+        found = digest, identity.signature(thumbnail), pixels.shape, jpeg_size, identity.is_blank(thumbnail)
         if keep:
             keep(digest, pixels)
         rows[number] = (rows["path"][number], rows["stamp"][number], *found)

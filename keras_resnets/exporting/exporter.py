@@ -26,6 +26,7 @@ from keras_resnets.nets.folding import as_model, dequantised, fold
 from keras_resnets.nets.layers import Conv2D
 from keras_resnets.nets.model import ResNet, deep_recursion
 from keras_resnets.nets.net import Net, net_of
+from keras_resnets.tasks import REGRESSION
 from keras_resnets.zoo.loading import load_trained
 
 CALIBRATION_IMAGES, CHECK_IMAGES = 256, 64
@@ -91,16 +92,17 @@ def export(
     calibration, checked = (None, _patterns(net)) if int8 is None else _calibration_and_check(net, int8, images)
     served, is_exact = _served(net, kind)
     tolerance = FLOAT_TOLERANCE if int8 is None and is_exact else INT8_TOLERANCE
+    by_spread = int8 is not None and net.card.task == REGRESSION.name and len(checked) > 1
     with files.replacing(out, out.suffix.lower()) as draft:
         with net.in_float32(), deep_recursion(), muted(1, 2), warnings.catch_warnings(action="ignore"):
             kind.write(Order(served, draft, _described(net, net.card.shipped()), calibration))
             with keras.device("cpu:0"):  # a GPU's TF32 would fail the check
-                difference, agreement = _compare(net, kind.load(draft), checked)
+                difference, agreement = _compare(net, kind.load(draft), checked, by_spread)
         if not difference <= tolerance:
             advice = "" if int8 is None else " Calibrate on more typical images, or leave out int8."
             raise UsageError(
                 f"In {kind.runtime} the export's outputs differ from the original's by {difference:.2g} of their "
-                f"size, so it was not written.{advice}"
+                f"{'spread' if by_spread else 'size'}, so it was not written.{advice}"
             )
     files.write_json(card_path, _described(net, net.card) | {"sha256": sidecars.checksum(out)})
     return Export(out, card_path, kind.runtime, len(checked), difference, agreement)
@@ -205,11 +207,15 @@ def _calibration_and_check(
     return images[checked:], images[:checked].astype(np.float32)
 
 
-def _compare(net: Net, runner: Runner, images: np.ndarray) -> tuple[float, float]:
-    """The runtime gets one image and then larger batches, to show that the batch size is free."""
+def _compare(net: Net, runner: Runner, images: np.ndarray, by_spread: bool) -> tuple[float, float]:
+    """The runtime gets one image and then larger batches, to show that the batch size is free.
+
+    Numbers such as years are large and vary little, so their rounding is measured `by_spread`.
+    """
     parts = [part for part in np.split(images, range(1, len(images), 8)) if len(part)]
     original = net.chain or net.model
     expected = np.concatenate([ops.convert_to_numpy(original(ops.array(part), training=False)) for part in parts])
     found = np.concatenate([runner(part) for part in parts])
-    difference = np.abs(found - expected).mean() / max(np.abs(expected).mean(), 1e-30)
+    centre = expected.mean(axis=0) if by_spread else 0
+    difference = np.abs(found - expected).mean() / max(np.abs(expected - centre).mean(), 1e-30)
     return float(difference), float(np.mean(found.argmax(axis=-1) == expected.argmax(axis=-1)))

@@ -14,32 +14,28 @@ import keras
 from keras_resnets._backend import hardware, startup
 from keras_resnets._support import files
 from keras_resnets._support.progress import note
-from keras_resnets.data import Data, Split, holdout, load_data
+from keras_resnets.data import Data, holdout, load_data
 from keras_resnets.data.sources import Columns
 from keras_resnets.errors import DivergedError, UsageError, check_count
-from keras_resnets.inference.evaluation import score
-from keras_resnets.inference.keras_models import classifier_of
-from keras_resnets.migration.models import FORMAT
 from keras_resnets.nets.layers import overriding
 from keras_resnets.nets.model import ResNet
 from keras_resnets.nets.net import Net
 from keras_resnets.recipes import CPU_REPLICAS, FAST, Recipe
 from keras_resnets.tasks import task_named
-from keras_resnets.training import engines
+from keras_resnets.training import engines, recording
 from keras_resnets.training.batches import Colours
 from keras_resnets.training.callbacks import Callbacks, need_validation
 from keras_resnets.training.engines import Engine
 from keras_resnets.training.flat import FlatNet
-from keras_resnets.training.folds import cross_validate, score_of_folds
+from keras_resnets.training.folds import cross_validate
 from keras_resnets.training.loop import Loop
 from keras_resnets.training.models import ImageSize, Profile, choose_model, pretrained_for_photos
 from keras_resnets.training.plan import Plan, Request, changes_of, check_classes
 from keras_resnets.training.preparation import Fed, Prepared, feed, prepare
-from keras_resnets.training.run import Run, RunFolder, peek, versions
+from keras_resnets.training.run import Run, RunFolder, peek
 from keras_resnets.training.scale import Scale
 from keras_resnets.training.scoring import Scorer
 from keras_resnets.training.step import Step
-from keras_resnets.training.summary import summary
 
 MAX_FOLDS = 100
 
@@ -135,6 +131,7 @@ class _Means(NamedTuple):
 
 
 def _train(request: Request, means: _Means, data: Data, out: files.PathLike | None) -> Run:
+    """Open the run, scan, split and resolve, compare with what is stored, apply to the model, and loop."""
     profile = Profile.of(data, means.image_size)
     engine = _start_engine(request, profile, means.weights, means.strategy, means.xla)
     policy = hardware.choose_policy(request.precision, engine.xla)
@@ -155,14 +152,14 @@ def _train(request: Request, means: _Means, data: Data, out: files.PathLike | No
                 folder.keep_result(loop.position, loop.steps)
             was_finished = folder.is_finished and not is_longer
             if not was_finished:
-                _begin(prepared, net, policy, loop)
+                recording.begin(prepared, net, policy, loop)
             results, failure = _finish(plan, net, loop, temperature)
         if not (was_finished and folder.has_tables):
             folder.save_tables()
         if was_finished:
             note(f"{path} holds this run, finished.")
         else:
-            _conclude(prepared, net, loop, results, has_diverged=bool(failure))
+            recording.conclude(prepared, net, loop, results, has_diverged=bool(failure))
     if failure:
         raise failure
     return Run(path, net.model, folder.history, folder.record)
@@ -198,7 +195,7 @@ def _train_folds(request: Request, means: _Means, prepared: Prepared, net: Net, 
     """Each starts from a copy of the last run's start, so that all have one size, one net and one order of classes."""
     numbers = holdout.folds_of(prepared.plan.manifest.split("train"), request.folds or 0)
     if not folder.record:
-        _record(prepared, net, folder)
+        recording.record_plan(prepared, net, folder)
     request = replace(request, folds=None, is_a_fold=True)
     with tempfile.TemporaryDirectory() as scratch:
         net.save(start := Path(scratch, "start.keras"))
@@ -230,47 +227,6 @@ def _loop(
     return Loop(scorer, fed.batches, folder, Callbacks(callbacks, engine, flat), tracing)
 
 
-def _begin(prepared: Prepared, net: Net, policy: str, loop: Loop) -> None:
-    """Say what was found and chosen, and record it."""
-    plan, data, engine = prepared.plan, prepared.data, loop.engine
-    batch_size = loop.batches.sharding.batch_size
-    for line in summary(data, plan.manifest):
-        note(line)
-    start = "from scratch" if plan.settings["start"] == "random" else "from trained weights"
-    unused = f" ({engine.unused} more would leave each too few images)" if engine.unused else ""
-    note(
-        f"Training {net.name} on {data.name} by the {plan.recipe.name} recipe, {start}, in batches of {batch_size}, "
-        f"in {policy}, on {', '.join(engine.devices)}{unused}."
-    )
-    hardware.note_idle_gpu()
-    _record(prepared, net, loop.folder)
-    loop.folder.update(
-        precision=policy,
-        xla=engine.xla,
-        devices=engine.devices,
-        replicas=engine.replicas,
-        batch_size=batch_size,
-        colours=loop.batches.colours.plain(),
-    )
-
-
-def _record(prepared: Prepared, net: Net, folder: RunFolder) -> None:
-    plan, data = prepared.plan, prepared.data
-    folder.save_manifest(plan.manifest)
-    folder.update(
-        format=FORMAT,
-        status="unfinished",
-        model=net.name,
-        data=data.name,
-        task=data.task.name,
-        classes=data.classes,
-        streams=prepared.streams,
-        versions=versions(),
-        asked=plan.request.asked,
-        settings=plan.settings,
-    )
-
-
 def _finish(plan: Plan, net: Net, loop: Loop, temperature: float | None) -> tuple[dict[str, Any], DivergedError | None]:
     """Leaves the result in the model. Gives its scores on each held-out split, or else why there are none.
 
@@ -292,30 +248,6 @@ def _finish(plan: Plan, net: Net, loop: Loop, temperature: float | None) -> tupl
         Scale(std=1 / temperature).apply(net.head)
         net.card = replace(net.card, temperature=temperature)
     return results, failure
-
-
-def _conclude(prepared: Prepared, net: Net, loop: Loop, results: dict[str, Any], has_diverged: bool) -> None:
-    """A run that diverged has no results. The record comes last, as it says that all else is there."""
-    plan, folder = prepared.plan, loop.folder
-    views = plan.recipe.views
-    folder.save_model(net)
-    for name in results if folder.is_chief and views != "center" else ():
-        rows = plan.manifest.split(name).take(loop.scorer.held_out[name].still_readable())
-        found = score(classifier_of(net, "float32"), Split(rows.sources.tolist(), rows.labels), views)
-        results[name][f"{views}_{loop.metric.name}"] = getattr(found, loop.metric.name)
-    if plan.request.folds and not has_diverged:
-        results["folds"] = score_of_folds(plan, prepared.data, folder)
-    for name in results.keys() & loop.scorer.held_out.keys():
-        if plan.card.seen.holds(plan.manifest.split(name).digests, "ranked").any():
-            results[name]["chose_the_model"] = True
-            note(f"A callback or a search chose the model by the {name} images, so their score may flatter it.")
-    folder.update(
-        status="diverged" if has_diverged else "finished",
-        images_per_second=loop.images_per_second,
-        last_epoch=folder.history[-1] if folder.history else {},
-        temperature=net.card.temperature,
-        results=results,
-    )
 
 
 @contextmanager

@@ -4,7 +4,7 @@ import json
 import numpy as np
 import onnxruntime
 import pytest
-from helpers import outputs, pictures, python, scramble
+from helpers import outputs, pictures, python, scramble, static
 
 import keras_resnets as kr
 from keras_resnets.exporting import exporter, formats
@@ -77,3 +77,11 @@ def test_a_missing_exporter_names_its_install_command(monkeypatch):
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
     with pytest.raises(kr.UsageError, match=r'pip install "\.\[onnx\]"'):
         kr.export("resnet8", "a.onnx")
+
+
+def test_an_int8_regression_that_rounds_its_spread_away_is_refused():
+    light = np.linspace(0, 1, 40)
+    data = (static(40) // 5 + 200 * light[:, None, None, None]).astype("uint8"), 2000 + 10 * light
+    run = kr.train(data, {"depth": 5, "unit": "single"}, task="regression", epochs=3)
+    with pytest.raises(kr.UsageError, match="of their spread"):
+        kr.export(run.model, "years.tflite", int8=(data[0], np.zeros(40, int)))

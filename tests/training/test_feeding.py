@@ -253,7 +253,7 @@ def test_the_crop_of_tf_data_shows_what_pillows_does(height, width, channels, zo
     slope = np.add.outer(np.arange(height), 2 * np.arange(width) // 3)
     image, transform = np.dstack([slope + 20 * n for n in range(channels)]).astype(np.uint8), kr.Transform((24, 20))
     boxes = transform.boxes(np.array([[height, width]]), np.array([zoom]), np.array([[top, left]]))
-    (quick,) = cropping.crop([image], boxes, (24, 20, channels))
+    (quick,) = cropping.crop([image], np.array([[height, width]]), boxes, (24, 20, channels))
     np.testing.assert_allclose(quick.astype(int), transform.crop(image, boxes[0]).astype(int), atol=3)
 
 
@@ -261,8 +261,9 @@ def test_the_crop_of_tf_data_shows_what_pillows_does(height, width, channels, zo
 def test_a_streamed_jpeg_is_cropped_at_a_reduced_scale_as_pillow_crops_all_of_it(side):
     Image.fromarray(load_sample_image("flower.jpg")).save(path := Path("flower.jpg"))
     transform, photo = kr.Transform((side, side)), reading.read(path, 3)
-    boxes = transform.boxes(np.array([photo.shape[:2]] * 2), np.array([1.0, 1.7]), np.array([[0, 1], [0.3, 0.6]]))
-    for crop, box in zip(cropping.crop([path, path.read_bytes()], boxes, (side, side, 3)), boxes, strict=True):
+    sizes = np.array([photo.shape[:2]] * 2)
+    boxes = transform.boxes(sizes, np.array([1.0, 1.7]), np.array([[0, 1], [0.3, 0.6]]))
+    for crop, box in zip(cropping.crop([path, path.read_bytes()], sizes, boxes, (side, side, 3)), boxes, strict=True):
         assert np.abs(crop.astype(int) - transform.crop(photo, box)).mean() < 6  # a box is to the nearest pixel
 
 
