@@ -13,7 +13,7 @@ from keras_resnets._backend.tensors import Tensor
 
 _RATIOS = np.array([1, 2, 4, 8])  # by which a JPEG can be shrunk as it is decoded
 # A way to get a crop is 0 for pixels, and then each ratio for a file and each for its bytes.
-_FIRST_WAY = {bytes: 1 + len(_RATIOS)}
+_FIRST_WAY: dict[type, int] = {bytes: 1 + len(_RATIOS)}
 
 Shape = tuple[int, int, int]
 
