@@ -187,18 +187,14 @@ def _calibration_and_check(
     net: Net, data: Any, folder_of_table: files.PathLike | None
 ) -> tuple[np.ndarray, np.ndarray]:
     """Training images to calibrate on, and others to check on. A folder needs no classes."""
-    folder = files.as_path(data) if isinstance(data, str | Path) else None
-    if (
-        folder
-        and folder.is_dir()
-        and not any(entry.is_dir() and not entry.name.startswith(".") for entry in folder.iterdir())
-    ):
+    path = files.as_path(data) if isinstance(data, str | Path) else None
+    folder = path if path and path.is_dir() else None
+    if folder and not any(entry.is_dir() and not entry.name.startswith(".") for entry in folder.iterdir()):
         found = image_files(folder)
         split = Split(found, np.zeros(len(found), int))
     else:
-        split = load_data(
-            data, images=folder_of_table, card=net.card if is_table(data) or (folder and tables_of(folder)) else None
-        ).split(preferred=("train", "val", "test"))
+        card = net.card if is_table(data) or (folder and tables_of(folder)) else None
+        split = load_data(data, images=folder_of_table, card=card).split(preferred=("train", "val", "test"))
     if len(split) < 2:
         raise UsageError(f"Calibration needs at least two images, and {data} has {len(split)}.")
     sources = split.sample(CALIBRATION_IMAGES + CHECK_IMAGES).images
