@@ -130,7 +130,7 @@ def on_photos(scratch: Path, setting: Setting) -> Iterator[Row]:
 
     photos = write_photos(scratch / "photos", *setting.photos)
     size = min(setting.photos[1], 224)
-    tuned = kr.train(kr.load_data(photos).subset(train=2000), image_size=size, epochs=3, out=scratch / "tuned")
+    tuned = kr.train(kr.load_data(photos).subset(train=2000), image_size=size, out=scratch / "tuned")
     what_ran = {key: tuned.record[key] for key in WHAT_RAN}
     yield {"check": "fine-tuning", "accuracy": tuned.accuracy, **what_ran, "passed": tuned.accuracy > 0.9}
 

@@ -1,7 +1,6 @@
 """Cross-validation, and comparing two models."""
 
 import json
-import signal
 from pathlib import Path
 
 import numpy as np
@@ -69,9 +68,13 @@ def test_two_models_are_compared_on_the_images_that_neither_has_learned(run, com
 
 
 def test_folds_continue_without_a_deleted_file_and_are_then_found_finished(monkeypatch, capsys):
+    def stop_at_the_second(text):
+        if text.startswith("Fold 2"):
+            raise KeyboardInterrupt
+
     photo_folder(Path("photos"))
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(folds, "note", lambda text: text.startswith("Fold 2") and signal.raise_signal(signal.SIGINT))
+        patch.setattr(folds, "note", stop_at_the_second)
         kr.train("photos", NET, epochs=1, folds=2, out="run")
     Path("photos/red/0.png").unlink()
     for _ in range(2):
