@@ -27,7 +27,8 @@ from keras_resnets.training.models import PHOTO_NET, Profile
 from keras_resnets.training.plan import pixel_range_of
 from keras_resnets.zoo.loading import load_model
 
-TABLE = files.table("problems", "file,problem,label,suggested,detail")
+_COLUMNS = ("file", "problem", "label", "suggested", "detail")
+TABLE = files.table("problems", ",".join(_COLUMNS))
 SIZE = 160  # of the images that the features are of
 _BATCH = 32
 _FEWEST_OUTLIERS, _OUTLIERS = 10, 0.02  # to list
@@ -86,11 +87,11 @@ def check(
         [{"file": names[n], "label": labels[n], "cause": cause} for n, cause in odd.items()],
         unreadable,
     )
+    by_name = dict(zip(names, labels, strict=True))
     if table:
-        rows = list(findings.rows(dict(zip(names, labels, strict=True))))
-        files.write_table(table, rows or [dict.fromkeys(("file", "problem", "label", "suggested", "detail"), "")])
+        files.write_table(table, list(findings.rows(by_name)) or [dict.fromkeys(_COLUMNS, "")])
     if page:
-        write_report(page, findings, data, profile, manifest, dict(zip(names, labels, strict=True)), reader)
+        write_report(page, findings, data, profile, manifest, by_name, reader)
     return findings
 
 
