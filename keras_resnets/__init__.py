@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from keras_resnets._backend import startup
+from keras_resnets._backend import forking, startup
 
 if TYPE_CHECKING:
     from keras_resnets import analysis, recipes, search
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from keras_resnets.inference.embedding import embed
     from keras_resnets.inference.evaluation import evaluate
     from keras_resnets.inference.forward import predictor
+    from keras_resnets.inference.opening import load_model
     from keras_resnets.inference.prediction import predict
     from keras_resnets.nets.architecture import Architecture
     from keras_resnets.nets.model import ResNet, feature_pyramid
@@ -23,7 +24,6 @@ if TYPE_CHECKING:
     from keras_resnets.training import Run, train
     from keras_resnets.zoo.builders import Options, PlainNet, ResNetV1, ResNetV2, from_pretrained
     from keras_resnets.zoo.listing import models
-    from keras_resnets.zoo.loading import load_model
 
 __all__ = [
     "Architecture",
@@ -66,6 +66,7 @@ _MODULES = {
     "inference.embedding": ("embed",),
     "inference.evaluation": ("evaluate",),
     "inference.forward": ("predictor",),
+    "inference.opening": ("load_model",),
     "inference.prediction": ("predict",),
     "nets.architecture": ("Architecture",),
     "nets.model": ("ResNet", "feature_pyramid"),
@@ -74,7 +75,6 @@ _MODULES = {
     "training": ("Run", "train"),
     "zoo.builders": ("Options", "PlainNet", "ResNetV1", "ResNetV2", "from_pretrained"),
     "zoo.listing": ("models",),
-    "zoo.loading": ("load_model",),
 }
 
 
@@ -89,6 +89,8 @@ def __getattr__(name: str) -> Any:
 def __dir__() -> list[str]:
     return __all__
 
+
+forking.watch()
 
 # So that keras.saving.load_model knows our models.
 startup.register_with_keras(

@@ -160,14 +160,14 @@ def predict(
         _print_json(results)
     elif any("values" in result for result in results):
         rows = (
-            (None if place else result["file"], name, f"{result['values'][place]:.5g}")
+            (None if place else _shown(result), name, f"{result['values'][place]:.5g}")
             for result in results
             for place, name in enumerate(result.get("targets", ()))
         )
         show(("file", "target", ">value"), rows)
     else:
         rows = (
-            (None if rank else result["file"], name, f"{result['probabilities'][rank]:.1%}")
+            (None if rank else _shown(result), name, f"{result['probabilities'][rank]:.1%}")
             for result in results
             for rank, name in enumerate(result.get("classes", ()))
         )
@@ -246,16 +246,13 @@ def export(
     weights: Weights = None,
     int8: Annotated[str | None, Option(help="Quantise to int8, calibrated on this data.", metavar="DATA")] = None,
     format: Annotated[str | None, Option(help="timm, for a folder that timm loads.", show_default="OUT's")] = None,
+    resize_inside: Annotated[bool, Option("--resize-inside", help="Make an ONNX file take any image size.")] = False,
     force: Force = False,
     images: Folder = None,
 ) -> None:
     """Write a model for serving, and check it in its own runtime."""
     result = _library().export(**locals())
-    print(f"Wrote {result.path} and {result.card.name}.")
-    print(
-        f"In {result.runtime}, its outputs on {result.images} images differ from the original's by "
-        f"{result.difference:.2g} of their size, and {result.agreement:.1%} of the best classes agree."
-    )
+    print(result)
 
 
 @app.command()
@@ -290,6 +287,10 @@ def _parsed(options: dict[str, Any]) -> dict[str, Any]:
     """A command's options as its function takes them."""
     changes = {"changes": kr.recipes.parse_changes(options["changes"])} if options.get("changes") else {}
     return {name: value for name, value in options.items() if name != "as_json"} | changes
+
+
+def _shown(result: dict[str, Any]) -> str:
+    return result["file"] + " (unfamiliar)" * result.get("unfamiliar", False)
 
 
 def _print_json(value: Any) -> None:

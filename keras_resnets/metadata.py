@@ -12,6 +12,7 @@ from keras_resnets._support.values import plain
 from keras_resnets.images import identity
 from keras_resnets.images.transform import Transform
 from keras_resnets.tasks import CLASSIFICATION, task_named
+from keras_resnets.unfamiliar import Detector
 
 _NO_HASHES = np.empty(0, np.uint64)
 
@@ -105,6 +106,7 @@ class Card:
         label: The columns of the table that it was trained on, and `separator` what stood between names in them.
         temperature: What its logits were divided by after training. The last layer's weights include it.
         group: The column of that table whose rows stayed on one side of the split.
+        detector: What tells an unfamiliar image.
     """
 
     transform: Transform
@@ -118,6 +120,7 @@ class Card:
     separator: str | None = None
     temperature: float = 1.0
     group: str = ""
+    detector: Detector | None = None
 
     def classes_of(self, outputs: int) -> int:
         return task_named(self.task).classes_of(outputs)
@@ -145,10 +148,11 @@ class Card:
 
     def shipped(self) -> "Card":
         """Without a trace of the training images."""
-        return replace(self, seen=self.seen.withheld())
+        return replace(self, seen=self.seen.withheld(), detector=None)
 
     def to_json(self) -> dict[str, Any]:
         fields = vars(self) | {"given": sorted(self.given), "seen": self.seen.to_json()}
+        fields["detector"] = self.detector and self.detector.to_json()
         return json.loads(json.dumps(plain(fields)))
 
     @classmethod
@@ -165,4 +169,5 @@ class Card:
             fields.get("separator"),
             fields.get("temperature", 1.0),
             fields.get("group", ""),
+            Detector.from_json(detector) if (detector := fields.get("detector")) else None,
         )

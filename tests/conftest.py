@@ -38,10 +38,16 @@ def pytest_configure(config):
 
 
 def pytest_addoption(parser):
-    parser.addoption("--complete", action="store_true", help="fail a test that lacks its data, a peer or the hub")
+    parser.addoption(
+        "--complete",
+        action="store_true",
+        help="run the heavy tests, and fail one that lacks its data, a peer or the hub",
+    )
 
 
 def pytest_runtest_setup(item):
+    if item.get_closest_marker("heavy") and not item.config.getoption("--complete"):
+        pytest.skip("it is heavy, so only --complete runs it")
     if item.get_closest_marker("download") and not hub_answers():
         lacking(item.config, "the Hugging Face hub cannot be reached")
     for mark in item.iter_markers("needs"):

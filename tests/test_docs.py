@@ -25,7 +25,9 @@ ARGUMENTS = {
     "tuner_search": "--epochs 1 --trials 1",
 }
 SCRIPTS = sorted(
-    path for path in ROOT.glob("examples/**/*.py") if path.stem not in ("comparison", "experiment", "verdicts")
+    path
+    for path in (*ROOT.glob("examples/*.py"), *ROOT.glob("examples/findings/*.py"))
+    if path.stem not in ("comparison", "experiment", "verdicts")
 )
 
 

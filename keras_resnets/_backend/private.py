@@ -3,9 +3,10 @@
 Each has a public way to fall back on, or else `tests/test_private.py` names it.
 """
 
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any
 
@@ -32,6 +33,16 @@ def reserve_collective_keys() -> None:
 
     if hasattr(tf.distribute.MirroredStrategy, "_collective_key_base"):
         tf.distribute.MirroredStrategy._collective_key_base += 100
+
+
+def has_backend_started() -> bool:
+    """Whether TensorFlow or JAX is known to have started its threads, which a mere import does not."""
+    with suppress(KeyError, AttributeError):
+        if sys.modules["tensorflow.python.eager.context"].context_safe()._initialized:
+            return True
+    with suppress(KeyError, AttributeError):
+        return sys.modules["jax._src.xla_bridge"].backends_are_initialized()
+    return False
 
 
 def may_be_deterministic() -> bool:

@@ -137,7 +137,7 @@ def _tracer(model: ResNet) -> Callable[[np.ndarray, np.ndarray, list[int]], np.n
             return unit.join(_passing(h, ~is_taken), None if f is None else _passing(f, is_taken), False)
 
         def loss(x: Tensor) -> tuple[Tensor, None]:
-            return mean_loss(chain.logits(chain.stages(x, False, visit)[-1]), labels), None
+            return mean_loss(chain.logits(chain.stages(x, False, visit)), labels), None
 
         return tracing.gradient(loss, images)[0]
 

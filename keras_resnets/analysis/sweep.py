@@ -30,7 +30,7 @@ class Sweep:
         self.units = chain.units
         self._stem = frozen(lambda x: apply(chain.stem, x, False), layers_of(chain.stem))
         head = layers_of([*chain.tail, chain.classifier])
-        self._head = frozen(lambda x: ops.argmax(chain.logits(apply(chain.tail, x, False)), axis=1), head)
+        self._head = frozen(lambda x: ops.argmax(chain.logits([apply(chain.tail, x, False)]), axis=1), head)
         self._compiled: dict[Unit, Callable[[Tensor], Tensor]] = {}
 
     def errors(self, cases: Sequence[Sequence[Unit]], description: str) -> tuple[float, list[float]]:

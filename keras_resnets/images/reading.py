@@ -142,6 +142,8 @@ def attempts_at(
     function: Callable[[int], R], sources: Sequence[Source], numbers: Sequence[int], description: str
 ) -> Iterator[R | Failure]:
     """The same for a function of some images' numbers. Threads work ahead of the caller."""
+    if len(numbers) == 1:  # an upload, which takes no longer than starting a thread
+        return iter([attempt(function, sources, numbers[0])])
     first = measure(sources[numbers[0]]) if len(numbers) > _LONG_WAIT else None
     threads = 1 if first and first.height * first.width <= _TINY else CORES
     chunks = batched(numbers, min(1 + len(numbers) // (64 * CORES), _CHUNK))  # all cores end together

@@ -59,10 +59,13 @@ class Transform:
         top, left = (round((found - kept) / 2) for found, kept in zip(zoomed.shape, self.size, strict=False))
         return zoomed[top : top + self.size[0], left : left + self.size[1]]
 
+    def frame(self, zoom: float) -> tuple[int, int]:
+        return int(self.size[0] * zoom + 1e-6), int(self.size[1] * zoom + 1e-6)
+
     def covering(self, image: np.ndarray, zoom: float) -> tuple[int, int]:
         """The size of the zoomed image: the smallest that covers `zoom * size`, rounded as timm does."""
         height, width = image.shape[:2]
-        tall, wide = (int(side * zoom + 1e-6) for side in self.size)
+        tall, wide = self.frame(zoom)
         if self.mode != "crop":
             return tall, wide
         if height * wide >= width * tall:

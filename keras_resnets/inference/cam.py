@@ -36,7 +36,9 @@ def explainer(model: ResNet) -> Callable[[np.ndarray, np.ndarray | None], np.nda
             def visit(unit: Unit, x: Tensor, factors: Tensor) -> Tensor:
                 return maps if unit.stage <= numbers[place] else unit(x, False, factors)
 
-            logits = chain.logits(maps if place == len(stages) - 1 else chain.stages(images, False, visit)[-1])
+            logits = chain.logits(
+                [*stages[:-1], maps] if place == len(stages) - 1 else chain.stages(images, False, visit)
+            )
             if is_binary:  # what speaks against the second class speaks for the first
                 logits = ops.concatenate([-logits, logits], axis=1)
             chosen = ops.where(classes < 0, ops.argmax(logits, axis=1), classes)

@@ -12,11 +12,10 @@ from keras_resnets._backend import hardware
 from keras_resnets._backend.private import parts_of
 from keras_resnets._backend.tensors import Tensor
 from keras_resnets._backend.tracing import Snapshot, compiled
-from keras_resnets.inference.classifier import batch_size_for
-from keras_resnets.nets.folding import fold
-from keras_resnets.nets.layers import overriding
+from keras_resnets.inference.classifier import Flagging, batch_size_for
+from keras_resnets.nets.chain import pooled
 from keras_resnets.nets.model import ResNet
-from keras_resnets.nets.net import Net, net_of
+from keras_resnets.nets.net import Net, Result, net_of
 
 Forward = Callable[[np.ndarray], np.ndarray]
 
@@ -30,72 +29,70 @@ def predictor(model: keras.Model, precision: str = "float32") -> Forward:
         model: A model with its classifier.
         precision: `"float32"`, or as for `train`.
     """
-    return _fast(net_of(model), precision, logits=True)
+    net = net_of(model)
+    _ = net.classes  # which refuses a model that does not classify
+    folded = net.for_inference(hardware.choose_policy(precision), logits=True)
+    return on_arrays(lambda images: folded.forward(images).outputs, folded.layers)
 
 
 @dataclass(frozen=True)
 class _Compiled:
     """A forward pass, with all that it was made from."""
 
-    forward: Forward
+    forward: Flagging
     state: tuple[Any, ...]
     attributes: list[Any]  # held, so that no other object can get one of their ids
 
 
 def embedder(net: Net, precision: str) -> Forward:
     """From pixels to what the last layer with weights is given, if it is dense, and otherwise to the output."""
-    hardware.keep_freed_memory()
-    copy = net_of(net.folded(hardware.choose_policy(precision)))
-    head = copy.last_weighted if isinstance(copy.last_weighted, keras.layers.Dense) else None
+    copy = Net(net.folded(hardware.choose_policy(precision)))
 
-    def features(images: Tensor) -> Tensor:
-        seen: list[Tensor] = []
-        call = head and head.call
+    def embeddings(images: Tensor) -> Tensor:
+        outputs, features = copy.forward(images)
+        return pooled(outputs) if features is None else features
 
-        def watched(x: Tensor, **options: Any) -> Tensor:
-            seen.append(x)
-            return call and call(x)
-
-        with overriding([head] if head else [], call=watched):
-            output = copy.model(images, training=False)
-        x = ops.cast(seen[-1] if seen else output, "float32")
-        return ops.mean(x, axis=(1, 2)) if len(x.shape) == 4 else x
-
-    return _on_arrays(frozen(features, [copy.model]))
+    return on_arrays(embeddings, [copy.model])
 
 
-def compiled_forward(net: Net, precision: str) -> Forward:
-    """A model keeps its compiled function, until one of its weights or of its layers' attributes changes."""
+def compiled_forward(net: Net, precision: str) -> Flagging:
+    """A model keeps its compiled function, until its card, one of its weights or of its layers' attributes changes."""
     parts = (layer for layer in net.layers if layer is not net.model)
     attributes = [value for layer in parts for key, value in vars(layer).items() if key[0] != "_"]
     state = (
         precision,
+        net.card.detector,
         list(map(id, attributes)),
         Snapshot([weight for layer in net.layers for weight in layer.weights]),
     )
     kept = vars(net.model).get("_compiled_forward")
     if not (kept and kept.state == state):
-        kept = vars(net.model)["_compiled_forward"] = _Compiled(_fast(net, precision, logits=False), state, attributes)
+        _ = net.classes
+        folded = net.for_inference(hardware.choose_policy(precision))
+        forward = flagging(net, on_arrays(folded.forward, folded.layers))
+        kept = vars(net.model)["_compiled_forward"] = _Compiled(forward, state, attributes)
     return kept.forward
 
 
-def _fast(net: Net, precision: str, logits: bool) -> Forward:
-    _ = net.classes  # which refuses a model that does not classify
+def flagging(net: Net, forward: Callable[[np.ndarray], Result]) -> Flagging:
+    detector = net.detector
+
+    def flagged(images: np.ndarray) -> list[np.ndarray]:
+        outputs, features = forward(images)
+        return [outputs, detector.distances(features) > detector.threshold] if detector else [outputs]
+
+    return flagged
+
+
+def on_arrays(function: Callable[[Tensor], Any], layers: Iterable[keras.Layer]) -> Callable[[np.ndarray], Any]:
+    """`frozen`, from and to NumPy."""
     hardware.keep_freed_memory()
-    policy = hardware.choose_policy(precision)
-    if net.chain:  # which needs no graph
-        chain = fold(net.chain, policy)
-        head = chain.logits if logits else chain.head
-        forward = frozen(lambda images: head(chain.stages(images, training=False)[-1]), chain.layers)
-    else:
-        copy = net_of(net.folded(policy))
-        copy.gives_probabilities = net.gives_probabilities
-        forward = frozen(lambda images: (copy.logits if logits else copy.model)(images, training=False), [copy.model])
-    return _on_arrays(forward)
+    forward = frozen(function, layers)
+    return lambda images: as_arrays(forward(ops.convert_to_tensor(images, "float32")))
 
 
-def _on_arrays(forward: Callable[[Tensor], Tensor]) -> Forward:
-    return lambda images: ops.convert_to_numpy(forward(ops.convert_to_tensor(images, "float32")))
+def as_arrays(tensors: Any) -> Any:
+    return keras.tree.map_structure(lambda tensor: None if tensor is None else ops.convert_to_numpy(tensor), tensors)
 
 
 def frozen(function: Callable[[Tensor], Tensor], layers: Iterable[keras.Layer]) -> Callable[[Tensor], Tensor]:

@@ -3,23 +3,48 @@
 import os
 from typing import Any
 
+from keras_resnets._backend import forking
 from keras_resnets._support.files import PathLike, as_path, json_object
 from keras_resnets._support.records import MODEL, RUN, fold_folder
 from keras_resnets.errors import UsageError
-from keras_resnets.inference import runtimes
 from keras_resnets.inference.classifier import Classifier, batch_size_for
+from keras_resnets.inference.exported import ExportedModel
+from keras_resnets.inference.runtimes import RUNTIMES
+
+
+def load_model(model: Any, weights: PathLike | None = None) -> Any:
+    """A model from any of the forms that the commands take.
+
+    Args:
+        model: A name (`"resnet20"`, `"resnetv2_110"`, `"plain56"`, `"wrn28_10"`, `"resnet50d"`), one of timm's
+            with its tag (`"resnet50.tv_in1k"`), a dict of builder keywords, a `.keras` file, a run folder,
+            `"hf://OWNER/REPO"`, a timm or Transformers folder, or a `keras.Model`, which is returned as it is.
+            An `.onnx` or `.tflite` export is loaded once for `predict` and `evaluate`, without TensorFlow.
+        weights: Weights for a name or a dict, as the builders take them.
+    """
+    if not is_exported(model):
+        from keras_resnets.zoo import loading
+
+        return loading.load_model(model, weights)
+    return _exported(model, weights, "float32")
 
 
 def is_exported(model: Any) -> bool:
-    return isinstance(model, str | os.PathLike) and as_path(model).suffix.lower() in runtimes.RUNTIMES
+    is_path = isinstance(model, str | os.PathLike)
+    return isinstance(model, ExportedModel) or (is_path and as_path(model).suffix.lower() in RUNTIMES)
+
+
+def _exported(model: Any, weights: PathLike | None, precision: str) -> ExportedModel:
+    if weights is not None:
+        raise UsageError(f"{model} is an export, which brings its own weights.")
+    return model if isinstance(model, ExportedModel) else ExportedModel(as_path(model), precision)
 
 
 def open_classifier(model: Any, weights: PathLike | None, precision: str, images: int | None = None) -> Classifier:
     """`images` is how many there will be. An exported file runs without TensorFlow or Keras being imported."""
     if is_exported(model):
-        if weights is not None:
-            raise UsageError(f"{model} is an export, which brings its own weights.")
-        return Classifier(as_path(model).name, *runtimes.open_export(as_path(model), precision))
+        return _exported(model, weights, precision).classifier(precision)
+    forking.check_backend()
     from keras_resnets.inference.keras_models import classifier_of
     from keras_resnets.zoo.loading import load_trained
 

@@ -4,7 +4,6 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from PIL import Image, PngImagePlugin
 
 from keras_resnets._support import figures, files
@@ -13,17 +12,18 @@ from keras_resnets.images.reading import Source
 from keras_resnets.inference.labels import output_names
 from keras_resnets.inference.opening import open_classifier
 from keras_resnets.inference.pictures import picture
-from keras_resnets.inference.reading import Readable, as_sources
+from keras_resnets.inference.reading import AnyImage, Readable, as_sources
 
 TABLE = files.table(
-    "predictions", r'file,((labels,)?class_1,probability_1(,class_\d+,probability_\d+)*(,error)?|"?value_of_.*)'
+    "predictions",
+    r'file,((labels,)?class_1,probability_1(,class_\d+,probability_\d+)*(,unfamiliar)?(,error)?|"?value_of_.*)',
 )
 _CELLS = ("file", "labels", "error")
 
 
 def predict(
     model: Any,
-    images: files.PathLike | Image.Image | np.ndarray | Iterable[files.PathLike | Image.Image | np.ndarray],
+    images: AnyImage | Iterable[AnyImage],
     *,
     weights: files.PathLike | None = None,
     top: int = 5,
@@ -35,12 +35,13 @@ def predict(
     """Classify images. Gives a `{"file", "classes", "probabilities"}` for each, with the best class first.
 
     A multi-label model adds `"labels"`, the classes with a probability of a half or more. A regression gives
-    `{"file", "targets", "values"}`. An image that cannot be read gets a `{"file", "error"}`. If none can, that is a
-    `UsageError`.
+    `{"file", "targets", "values"}`. A model from `train` adds `"unfamiliar"`, which is true for an image unlike those
+    that it learned. An image that cannot be read gets a `{"file", "error"}`. If none can, that is a `UsageError`.
 
     Args:
-        model: Anything that `load_model` takes, or an exported `.onnx` or `.tflite` file.
-        images: Files, folders, Pillow images or arrays, or one array of shape (count, height, width, channels).
+        model: Anything that `load_model` takes or gives.
+        images: Paths of files and folders, open files, the bytes of files, Pillow images or arrays, or one array of
+            shape (count, height, width, channels).
         weights: Weights for a model given by name.
         top: How many classes to list.
         csv: A file to write the results to, with a row for each image.
@@ -60,8 +61,8 @@ def predict(
     readable = Readable(sources, classify.card.transform, classify.channels)
     results: list[dict[str, Any]] = [{"file": str(s) if isinstance(s, Path) else None} for s in sources]
     for numbers, pixels in readable.batches(classify.batch_size, "Predicting"):
-        for number, answers in zip(numbers, classify(pixels), strict=True):
-            results[number] |= classify.task.describe(answers, names, top)
+        for number, row in zip(numbers, classify.describe(pixels, names, top), strict=True):
+            results[number] |= row
         for number, image, shade in zip(numbers, pixels, heat(pixels, None), strict=True) if heat else ():
             _save_picture(picture(image, shade), pictures[number])
     for number, failure in readable.failures.items():
@@ -77,7 +78,8 @@ def _csv_row(result: dict[str, Any]) -> dict[str, Any]:
     for rank, (name, chance) in enumerate(zip(result.get("classes", ()), result.get("probabilities", ()), strict=True)):
         row |= {f"class_{rank + 1}": name, f"probability_{rank + 1}": round(chance, 6)}
     values = zip(result.get("targets", ()), result.get("values", ()), strict=True)
-    return row | {f"value_of_{name}": float(f"{value:.7g}") for name, value in values}
+    row |= {f"value_of_{name}": float(f"{value:.7g}") for name, value in values}
+    return row | ({"unfamiliar": int(result["unfamiliar"])} if "unfamiliar" in result else {})
 
 
 def _picture_paths(sources: Sequence[Source], folder: Path, force: bool) -> list[Path]:

@@ -1,9 +1,12 @@
 """Images without labels, of which one that cannot be read costs only itself."""
 
+import inspect
+import io
 import os
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from PIL import Image
@@ -17,13 +20,15 @@ from keras_resnets.errors import Failure, UnreadableError, UsageError, some
 from keras_resnets.images.reading import Reader, Source, attempts, name_of
 from keras_resnets.images.transform import Transform
 
+AnyImage = files.PathLike | bytes | IO[bytes] | Image.Image | np.ndarray
+
 
 def as_sources(images: Any) -> Sequence[Source]:
     """Each image of what a caller gives. A file that is named by itself must be read, whatever it looks like."""
-    if isinstance(images, str | os.PathLike | Image.Image):
+    if _is_one_image(images):
         images = [images]
     items = images if hasattr(images, "shape") else list(images)
-    named = [isinstance(item, str | os.PathLike | Image.Image) for item in items]
+    named = list(map(_is_one_image, items))
     if len(items) and not any(named):
         rank = 1 + np.ndim(items[0])
         is_one = rank == 2 or (rank == 3 and np.shape(items[0])[1] <= 4)
@@ -35,11 +40,33 @@ def as_sources(images: Any) -> Sequence[Source]:
     for item in given:
         if isinstance(item, Path):
             found += image_files(item) if item.is_dir() else [item]
+        elif _is_encoded(item):
+            found.append(_content(item))
         else:
             found += as_images([item])
     if not found:
         raise UsageError(f"There are no images in {some(given) or 'an empty list'}.")
     return found
+
+
+def _is_one_image(item: Any) -> bool:
+    """As a list or an array may not be."""
+    return isinstance(item, str | os.PathLike | Image.Image) or _is_encoded(item)
+
+
+def _is_encoded(item: Any) -> bool:
+    return isinstance(item, bytes | bytearray | memoryview) or hasattr(item, "read")
+
+
+def _content(item: Any) -> bytes:
+    """An open file is read from its start, as Pillow does."""
+    if not hasattr(item, "read"):
+        return bytes(item)
+    if isinstance(item, io.TextIOBase) or inspect.iscoroutinefunction(item.read):
+        raise UsageError('An open file must give bytes, as under mode "rb". Of an upload, pass its content.')
+    with suppress(AttributeError, OSError):  # a stream
+        item.seek(0)
+    return item.read()
 
 
 class Readable:

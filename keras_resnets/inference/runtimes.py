@@ -1,26 +1,25 @@
-"""Running an exported file, with the card that `export` wrote for it."""
+"""The runtimes of exported files."""
 
-import importlib.util
 import json
+import threading
+import zipfile
 from collections.abc import Callable
 from contextlib import suppress
+from io import BytesIO
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from keras_resnets._backend.startup import CORES, hiding
-from keras_resnets._support import sidecars
-from keras_resnets._support.extras import require_extra
-from keras_resnets.errors import UsageError, check_choice
-from keras_resnets.metadata import Card
-from keras_resnets.migration.models import card_from
+
+PACKED_CARD = "keras_resnets.json"  # among the files that are packed with a LiteRT model
 
 
 class Opened(NamedTuple):
-    run: Callable[[np.ndarray], np.ndarray]
+    run: Callable[[np.ndarray], list[np.ndarray]]  # from pixels to all the outputs, in their order
     channels: int
-    card: dict[str, Any] = {}  # if the file itself holds one  # noqa: RUF012
+    card: dict[str, Any]  # which is empty unless the file itself holds one
 
 
 def _open_onnx(path: Path) -> Opened:
@@ -31,7 +30,8 @@ def _open_onnx(path: Path) -> Opened:
     session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
     card = _card(session.get_modelmeta().custom_metadata_map)
     (images,) = session.get_inputs()
-    return Opened(lambda batch: session.run(None, {"images": np.asarray(batch, "float32")})[0], images.shape[-1], card)
+    dtype = "uint8" if "uint8" in images.type else "float32"
+    return Opened(lambda batch: session.run(None, {"images": np.asarray(batch, dtype)}), images.shape[-1], card)
 
 
 def _open_in_openvino(path: Path) -> Opened:
@@ -44,7 +44,8 @@ def _open_in_openvino(path: Path) -> Opened:
     stated = model.get_rt_info(["framework"]).value if model.has_rt_info(["framework"]) else {}
     compiled = core.compile_model(model, "CPU")
     channels = model.input().partial_shape[3].get_length()
-    return Opened(lambda batch: compiled(np.asarray(batch, "float32"))[0], channels, _card(stated))
+    dtype = model.input().element_type.to_dtype()
+    return Opened(_in_turn(lambda batch: list(compiled(np.asarray(batch, dtype)).values())), channels, _card(stated))
 
 
 def _card(metadata: dict[str, str]) -> dict[str, Any]:
@@ -59,9 +60,29 @@ def _card(metadata: dict[str, str]) -> dict[str, Any]:
 def _open_litert(path: Path) -> Opened:
     from ai_edge_litert.interpreter import Interpreter
 
-    interpreter = Interpreter(model_content=path.read_bytes(), num_threads=CORES)
-    runner, channels = interpreter.get_signature_runner(), int(interpreter.get_input_details()[0]["shape"][-1])
-    return Opened(lambda batch: next(iter(runner(images=np.asarray(batch, "float32")).values())), channels)
+    content = path.read_bytes()
+    interpreter = Interpreter(model_content=content, num_threads=CORES)
+    runner = interpreter.get_signature_runner()
+    card = {}
+    with suppress(zipfile.BadZipFile, KeyError), zipfile.ZipFile(BytesIO(content)) as packed:
+        card = json.loads(packed.read(PACKED_CARD))
+
+    def run(batch: np.ndarray) -> list[np.ndarray]:
+        outputs = runner(images=np.asarray(batch, "float32"))
+        return [outputs[name] for name in sorted(outputs)]
+
+    return Opened(_in_turn(run), int(interpreter.get_input_details()[0]["shape"][-1]), card)
+
+
+def _in_turn(run: Callable[[np.ndarray], list[np.ndarray]]) -> Callable[[np.ndarray], list[np.ndarray]]:
+    """For a runtime with one set of buffers, which a server's threads would write over."""
+    lock = threading.Lock()
+
+    def locked(batch: np.ndarray) -> list[np.ndarray]:
+        with lock:
+            return run(batch)
+
+    return locked
 
 
 class Runtime(NamedTuple):
@@ -75,28 +96,3 @@ RUNTIMES = {
     ".tflite": Runtime(_open_litert, "ai_edge_litert", "litert"),
 }
 FASTER = {".onnx": Runtime(_open_in_openvino, "openvino", "openvino")}  # for the precision "auto", if it is installed
-
-
-def open_export(path: Path, precision: str) -> tuple[Card, int, int, Callable[[np.ndarray], np.ndarray], bool]:
-    """The fields of a `Classifier`, after its name."""
-    check_choice("precision for an export", precision, ("float32", "auto"))
-    runtime, faster = RUNTIMES[path.suffix.lower()], FASTER.get(path.suffix.lower())
-    if precision == "auto" and faster and importlib.util.find_spec(faster.module):
-        runtime = faster
-    require_extra(f"Running {path}", runtime.extra, (runtime.module,))
-    if not path.is_file():
-        raise UsageError(f"{path} does not exist.")
-    try:
-        opened = runtime.open(path)
-    except Exception as error:  # each runtime raises its own
-        raise UsageError(f"{path} is damaged, or is not an export of keras-resnets: {error}") from error
-    if "resize_rule" not in (stated := sidecars.read_beside(path) or opened.card):
-        beside = sidecars.path_beside(path)
-        others = " The one that is there now belongs to another file." * beside.exists()
-        raise UsageError(f"{path} needs its card, {beside.name}, which export wrote beside it.{others}")
-    card = card_from(stated)
-    outputs = opened.run(np.zeros((1, *card.transform.size, opened.channels), "float32"))
-    if outputs.ndim != 2 or "normalised" in stated["input"]:
-        raise UsageError("This needs a model with include_top=True and include_preprocessing=True.")
-    kind = stated.get("outputs") or ("probabilities" if np.isclose(np.abs(outputs).sum(), 1, atol=0.05) else "logits")
-    return card, opened.channels, outputs.shape[1], opened.run, kind == "probabilities"

@@ -30,6 +30,16 @@ def layers_of(steps: Iterable[object]) -> list[keras.Layer]:
     return [step for step in steps if isinstance(step, keras.Layer)]
 
 
+def features_of(stages: Sequence[Tensor]) -> Tensor:
+    """The mean of each channel of the last three stages, which tell more of an image than the last alone."""
+    return ops.concatenate([pooled(maps) for maps in stages[-3:]], axis=1)
+
+
+def pooled(x: Tensor) -> Tensor:
+    x = ops.cast(x, "float32")
+    return ops.mean(x, axis=tuple(range(1, len(x.shape) - 1))) if len(x.shape) > 2 else x
+
+
 @dataclass(frozen=True, eq=False)
 class Unit:
     """`after(shortcut(x) + branch(x))`. A plain unit has no shortcut, and a deleted one no branch."""
@@ -138,7 +148,7 @@ class Chain:
     sampler: UnitSampler | None = None
 
     def __call__(self, images: Tensor, training: bool | None = None, visit: Visit | None = None) -> Tensor:
-        return self.head(self.stages(images, training, visit)[-1])
+        return self.head(self.stages(images, training, visit))
 
     def stages(self, images: Tensor, training: bool | None = None, visit: Visit | None = None) -> list[Tensor]:
         """The one walk through the net. Gives the output of each stage, the last of them after the tail."""
@@ -148,15 +158,15 @@ class Chain:
             x = outputs[unit.stage] = visit(unit, x, factors) if visit else unit(x, training, factors)
         return [*list(outputs.values())[:-1], apply(self.tail, x, training)]
 
-    def head(self, features: Tensor) -> Tensor:
-        x = apply(self.pool, features)
+    def head(self, stages: Sequence[Tensor]) -> Tensor:
+        x = apply(self.pool, stages[-1])
         return self.classifier(x) if self.classifier else x
 
-    def logits(self, features: Tensor) -> Tensor:
+    def logits(self, stages: Sequence[Tensor]) -> Tensor:
         """The head without its activation."""
         assert self.classifier
         with overriding([self.classifier], activation=None):
-            return self.head(features)
+            return self.head(stages)
 
     @property
     def body(self) -> list[keras.Layer]:

@@ -64,7 +64,7 @@ def dequantised(chain: Chain) -> Chain:
     if not (chain.classifier and chain.classifier.quantization_mode):
         return chain
     old, width = chain.classifier, chain.classifier.input_spec.axes[-1]
-    answers = ops.convert_to_numpy(chain.logits(np.eye(width + 1, width, -1, "float32")[:, None, None]))
+    answers = ops.convert_to_numpy(chain.logits([np.eye(width + 1, width, -1, "float32")[:, None, None]]))
     new = keras.layers.Dense(old.units, old.activation, name=old.name, dtype="float32")
     new.build((None, width))
     new.set_weights([answers[1:] - answers[0], answers[0]])

@@ -68,7 +68,7 @@ def _outputs(net: Net, size: tuple[int, int]) -> list[float]:
     images = random.uniform(0, 255, (2, *size, net.input_shape[2])).astype(np.float32)
     _ = net.gives_probabilities  # which may run the model, with its own weights
     with keras.device("cpu:0"), net.in_float32(), deep_recursion(), keras.StatelessScope(values):
-        logits = net.logits(ops.convert_to_tensor(images), training=False)
+        logits = net.logits(ops.convert_to_tensor(images), training=False).outputs
     return np.nan_to_num(ops.convert_to_numpy(logits)[:, :4]).ravel().tolist()
 
 

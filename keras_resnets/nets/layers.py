@@ -214,3 +214,27 @@ def overriding(layers: Iterable[keras.Layer], **attributes: Any) -> Iterator[Non
     finally:
         for layer, name, value in saved:
             setattr(layer, name, value)
+
+
+@contextmanager
+def watching(layers: Iterable[keras.Layer]) -> Iterator[dict[keras.Layer, Tensor]]:
+    """What each of these layers is called on meanwhile."""
+    inputs: dict[keras.Layer, Tensor] = {}
+
+    def watched(layer: keras.Layer, call: Any) -> Any:
+        def record(x: Tensor, *others: Any, **options: Any) -> Tensor:
+            inputs[layer] = x
+            return call(x, *others, **options)
+
+        return record
+
+    saved = {layer: vars(layer).get("call") for layer in layers}
+    try:
+        for layer in saved:
+            vars(layer)["call"] = watched(layer, layer.call)
+        yield inputs
+    finally:
+        for layer, own in saved.items():
+            del vars(layer)["call"]
+            if own:
+                vars(layer)["call"] = own

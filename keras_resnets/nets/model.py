@@ -61,7 +61,7 @@ class ResNet(keras.Model):
         stages = chain.stages(images)
         with deep_recursion():
             name = name or _unique_name(architecture.name)
-            super().__init__(inputs=images, outputs=chain.head(stages[-1]), name=name)
+            super().__init__(inputs=images, outputs=chain.head(stages), name=name)
         self.architecture, self.chain, self.prefix = architecture, chain, prefix
         self.stage_outputs = stages
         layer_customizations.in_variables(chain, customizations or {}, prefix)
@@ -190,8 +190,8 @@ class ResNet(keras.Model):
         return json.loads(json.dumps({"format": FORMAT} | own))
 
     def _card_without_images(self) -> Card:
-        """The seen images are saved with the weights, and are no part of a net that is built from its config."""
-        return replace(self.card, seen=Seen())
+        """What it knows of images is saved with the weights, and is no part of a net that is built from its config."""
+        return replace(self.card, seen=Seen(), detector=None)
 
     @classmethod
     def from_description(cls, description: dict[str, Any], **options: Any) -> "ResNet":

@@ -1,12 +1,13 @@
 """Any Keras model from pixels to one output, as the commands see it. Our own nets add what a chain allows."""
 
+import hashlib
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
@@ -19,15 +20,33 @@ from keras_resnets.images.transform import Transform
 from keras_resnets.metadata import Card, Seen
 from keras_resnets.migration.models import load_card, save_card
 from keras_resnets.nets import folding
-from keras_resnets.nets.chain import Chain, Visit
-from keras_resnets.nets.layers import NORM_LAYERS, Conv2D, has_trained, overriding
+from keras_resnets.nets.chain import Chain, Visit, features_of, pooled
+from keras_resnets.nets.layers import NORM_LAYERS, Conv2D, has_trained, overriding, watching
 from keras_resnets.nets.model import ResNet, deep_recursion
+from keras_resnets.unfamiliar import Detector
 
 CARD = "keras_resnets_card"  # the attribute of a user's model that holds its card, and its group in the weights
 _ATTRIBUTES = (CARD, "class_names", "transform")  # that a card gives it
 _LEARNED = "_keras_resnets_learned"  # the same card on its first layer, for any model that is made from its layers
 _OUR_LAYER = re.compile(r"(?:^|_)(?:normalize$|stem_|final_|stage(\d+)_unit\d+_)")
+_MOST_FEATURES = 8192
 _NORMALISING = (keras.activations.softmax, keras.activations.log_softmax)
+
+
+class Result(NamedTuple):
+    outputs: Tensor
+    features: Tensor  # which is `None` for a model that does not end with a dense layer
+
+
+class Folded(NamedTuple):
+    """A model for inference only, as a function of images, and the layers that it runs."""
+
+    forward: Callable[[Tensor], Result]
+    layers: list[keras.Layer]
+
+    @classmethod
+    def of(cls, chain: Chain, logits: bool = False) -> "Folded":
+        return cls(partial(_through, chain, chain.logits if logits else chain.head), chain.layers)
 
 
 class _CardHolder(keras.Layer):
@@ -202,14 +221,46 @@ class Net:
         found = ops.convert_to_numpy(self.model(images, training=False))
         return bool((found >= 0).all() and np.allclose(found.astype(float).sum(axis=-1), 1, atol=0.02))
 
-    def logits(self, images: Tensor, training: bool, visit: Visit | None = None) -> Tensor:
-        """The output without its last activation. Only a chain has units to `visit`."""
+    @property
+    def has_features(self) -> bool:
+        """A chain's are `features_of` its stages. Another model's are what its last dense layer is given."""
+        return isinstance(self.last_weighted, keras.layers.Dense) and not self.last_weighted.quantization_mode
+
+    @property
+    def has_few_features(self) -> bool:
+        """Few enough to fit a model on, as those of a flattened map are not."""
+        return self.has_features and (bool(self.chain) or self.last_weighted.kernel.shape[0] <= _MOST_FEATURES)
+
+    @property
+    def features_digest(self) -> str:
+        """It changes with the features. A few values of each weight show whether it has been trained on."""
+        digest = hashlib.sha256(repr((bool(self.chain), self.card.transform.size)).encode())
+        for layer in self.layers[: self.layers.index(self.last_weighted)]:
+            for weight in layer.weights if layer in self.leaves else ():
+                digest.update(np.asarray(weight.numpy()).flat[:: 1 + int(np.prod(weight.shape)) // 64].tobytes())
+        return digest.hexdigest()[:16]
+
+    @property
+    def detector(self) -> Detector | None:
+        """The card's, unless the weights have changed since it was fitted, as they do under Keras' own `fit`."""
+        detector = self.card.detector
+        return detector if detector and self.has_features and detector.weights == self.features_digest else None
+
+    def forward(self, images: Tensor, training: bool = False, visit: Visit | None = None) -> Result:
+        """Only a chain has units to `visit`."""
+        with watching([self.last_weighted] if self.has_features else []) as inputs:
+            outputs = self.model(images, training=training)
+        return Result(outputs, pooled(inputs[self.last_weighted]) if inputs else None)
+
+    def logits(self, images: Tensor, training: bool, visit: Visit | None = None) -> Result:
+        """`forward` without the last activation."""
         removable = self._last and self._last.activation in (*_NORMALISING, keras.activations.sigmoid)
         with overriding([self._last] if removable else [], activation=keras.activations.linear):
-            output = ops.cast(self.model(images, training=training), "float32")
-        if removable or not self.gives_probabilities:
-            return output
-        return ops.log(output + 1e-30) - (ops.log(1 - output + 1e-7) if self._ends_in_sigmoid else 0)
+            outputs, features = self.forward(images, training, visit)
+        outputs = ops.cast(outputs, "float32")
+        if self.gives_probabilities and not removable:
+            outputs = ops.log(outputs + 1e-30) - (ops.log(1 - outputs + 1e-7) if self._ends_in_sigmoid else 0)
+        return Result(outputs, features)
 
     @property
     def activation(self) -> str | None:
@@ -230,6 +281,11 @@ class Net:
     def folded(self, policy: str = "float32", stock: bool = False) -> keras.Model:
         """A model for inference only, in which our nets have their BN folded. `stock` leaves none of our classes."""
         return folding.fold_model(self.model, policy, stock)
+
+    def for_inference(self, policy: str = "float32", stock: bool = False, logits: bool = False) -> Folded:
+        copy = Net(self.folded(policy, stock))
+        copy.gives_probabilities = self.gives_probabilities
+        return Folded(partial(copy.logits if logits else copy.forward, training=False), copy.layers)
 
     @contextmanager
     def undone_on_error(self) -> Iterator[None]:
@@ -310,8 +366,26 @@ class ChainNet(Net):
             keras.activations.log_softmax,
         )
 
-    def logits(self, images: Tensor, training: bool, visit: Visit | None = None) -> Tensor:
-        return self.chain.logits(self.chain.stages(images, training, visit)[-1])
+    @property
+    def has_features(self) -> bool:
+        return True
+
+    def forward(self, images: Tensor, training: bool = False, visit: Visit | None = None) -> Result:
+        return _through(self.chain, self.chain.head, images, training, visit)
+
+    def logits(self, images: Tensor, training: bool, visit: Visit | None = None) -> Result:
+        return _through(self.chain, self.chain.logits, images, training, visit)
+
+    def for_inference(self, policy: str = "float32", stock: bool = False, logits: bool = False) -> Folded:
+        """It needs no graph, which takes long to lay out."""
+        return Folded.of(folding.fold(self.chain, policy, stock), logits)
+
+
+def _through(
+    chain: Chain, head: Callable[..., Tensor], images: Tensor, training: bool = False, visit: Visit | None = None
+) -> Result:
+    stages = chain.stages(images, training, visit)
+    return Result(head(stages), None if training else features_of(stages))
 
 
 def net_of(model: Any) -> Net:

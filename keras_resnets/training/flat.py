@@ -15,7 +15,7 @@ from keras import ops
 
 from keras_resnets._backend.tensors import Tensor
 from keras_resnets.nets.chain import Unit
-from keras_resnets.nets.net import ChainNet, Net
+from keras_resnets.nets.net import ChainNet, Net, Result
 from keras_resnets.training.scale import Scale
 
 # A loop is traced much sooner than its units one by one, and runs a few percent slower. Up to ResNet-110 and
@@ -159,8 +159,8 @@ class FlatNet:
 
     def __call__(
         self, values: Vectors, images: Tensor, training: bool, head_only: bool = False
-    ) -> tuple[Tensor, Tensor, list[Tensor]]:
-        """The logits, the new averages, and the losses that the layers add."""
+    ) -> tuple[Result, Tensor, list[Tensor]]:
+        """The logits and the features, the new averages, and the losses that the layers add."""
         sizes = zip(*([_size(group) for group in block.variables] for block in self._blocks), strict=True)
         parts = [
             part._replace(weights=ops.stop_gradient(part.weights)) if head_only and not block.is_head else part
@@ -178,12 +178,12 @@ class FlatNet:
 
         mapping = [pair for block, part in pairs if not block.loop for pair in _mapping(block.variables, part)]
         with keras.StatelessScope(mapping, collect_losses=True) as scope:
-            logits = self.net.logits(images, training, visit)
+            result = self.net.logits(images, training, visit)
         averages = [
             loop_averages[block.loop[0]] if block.loop else _new_averages(scope, block.variables, part)
             for block, part in pairs
         ]
-        return logits, ops.concatenate(averages), scope.losses
+        return result, ops.concatenate(averages), scope.losses
 
     def _loop(
         self, units: tuple[Unit, ...], values: Vectors, x: Tensor, factors: Tensor, training: bool

@@ -189,6 +189,7 @@ def resolve(
         separator=data.separator,
         group=data.group or net.card.group,
         temperature=1.0,
+        detector=None,
     )
     settings = {
         "data": {"fingerprint": manifest.fingerprint(data.classes), "images": manifest.counts},

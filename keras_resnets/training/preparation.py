@@ -37,6 +37,9 @@ class Prepared:
     cache: Cache
     streams: bool  # the training images would not fit in the cache
 
+    def as_evaluated(self, rows: Manifest) -> Dataset:
+        return Dataset(rows, Reader(self.plan.card.transform, self.channels), self.cache)
+
 
 class Fed(NamedTuple):
     batches: TrainingBatches
@@ -73,9 +76,7 @@ def feed(prepared: Prepared, engine: Engine, stored: Record) -> Fed:
     recipe, manifest = plan.recipe, plan.manifest
     readers = readers_for(plan.card.transform, prepared.channels, recipe)
     train = Dataset(manifest.split("train"), readers["train"], cache, prepared.streams and has_tf_data())
-    held_out = {
-        name: Dataset(manifest.split(name), readers[name], cache) for name in manifest.counts if name != "train"
-    }
+    held_out = {name: prepared.as_evaluated(manifest.split(name)) for name in manifest.counts if name != "train"}
     is_enough = min(recipe.batch_size, len(train)) >= recipe.cpu_replicas * sharding.FEWEST_ON_A_CPU
     if is_enough and recipe.batch_size % recipe.cpu_replicas == 0 and not plan.request.sync_bn:
         engine.divide_cpu(recipe.cpu_replicas)

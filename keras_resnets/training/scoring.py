@@ -49,6 +49,17 @@ class Scorer:
         weights = class_weights(labels, self.step.recipe.logit_adjustment)
         return calibration.temperature(lambda temperature: self._loss(logits / temperature, labels, weights))
 
+    def features(self, images: Dataset) -> np.ndarray:
+        """An image that cannot be read has those of its stand-in."""
+        classes = self.step.flat.net.classes
+        return np.concatenate([outputs[:, classes:-1] for _, outputs in self._batches(images, len(images))])
+
+    def _batches(self, images: Dataset, count: int) -> Iterator[tuple[int, np.ndarray]]:
+        """The number of each batch's first image, and its `Step.logits`."""
+        batches = ahead(self.engine.place, evaluation_batches(images, count, self.sharding), threads=1)
+        for start, batch in zip(range(0, count, self.sharding.batch_size), batches, strict=True):
+            yield start, self.engine.logits(batch)[: count - start]
+
     @property
     def _most(self) -> int:
         return _MOST_LOGITS // self.step.flat.net.classes + 1
@@ -61,14 +72,12 @@ class Scorer:
     def _outputs(self, split: str, most: int | None) -> Iterable[Outputs]:
         images = self.held_out[split]
         labels = images.labels
-        size, count = self.sharding.batch_size, min(most or len(labels), len(labels))
+        count = min(most or len(labels), len(labels))
 
         def computed() -> Iterator[Outputs]:
-            batches = ahead(self.engine.place, evaluation_batches(images, count, self.sharding), threads=1)
-            for start, batch in zip(range(0, count, size), batches, strict=True):
-                outputs = self.engine.logits(batch)
-                if len(rows := np.flatnonzero(outputs[: count - start, -1])):
-                    yield outputs[rows, :-1], labels[start + rows]
+            for start, outputs in self._batches(images, count):
+                if len(rows := np.flatnonzero(outputs[:, -1])):
+                    yield outputs[rows, : self.step.flat.net.classes], labels[start + rows]
 
         if count < len(labels) or count > self._most:
             return computed()

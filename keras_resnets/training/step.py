@@ -82,7 +82,7 @@ class Step:
 
         def objective(weights: Tensor) -> tuple[Tensor, tuple[Tensor, Tensor]]:
             values = Vectors(weights, state["averages"], self.flat.seeds(batch["seed"]))
-            logits, averages, penalties = self.flat(values, images, training=True, head_only=phase.head_only)
+            (logits, _), averages, penalties = self.flat(values, images, training=True, head_only=phase.head_only)
             adjusted = logits if self._offsets is None else logits + self._offsets
             loss = 0.0
             for whose in ("", "partner_") if recipe.mixup or recipe.cutmix else ("",):
@@ -124,12 +124,13 @@ class Step:
     def logits(self, state: Tensors, batch: Tensors) -> Tensor:
         """In inference mode, and in float32, as the saved model will compute them.
 
-        A last column says whether the image counts, which only the worker that read it knows.
+        The features follow them. A last column says whether the image counts, which only the worker that read it knows.
         """
         values = Vectors(state["weights"], state["averages"], self.flat.seeds(0))
         with self.flat.net.in_float32():
-            logits = self.flat(values, ops.cast(batch["images"], "float32"), training=False)[0]
-        return ops.concatenate([logits, batch["counts"][:, None]], axis=1)
+            (logits, features), _, _ = self.flat(values, ops.cast(batch["images"], "float32"), training=False)
+        kept = [features] if features is not None and self.flat.net.has_few_features else []
+        return ops.concatenate([logits, *kept, batch["counts"][:, None]], axis=1)
 
     def _totals(self, logits: Tensor, labels: Tensor) -> Tensor:
         """The loss without smoothing, the correct answers if each image has one label, and the images."""

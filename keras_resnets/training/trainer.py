@@ -25,6 +25,7 @@ from keras_resnets.tasks import task_named
 from keras_resnets.training import engines, recording
 from keras_resnets.training.batches import Colours
 from keras_resnets.training.callbacks import Callbacks, need_validation
+from keras_resnets.training.detection import fit_detector
 from keras_resnets.training.engines import Engine
 from keras_resnets.training.flat import FlatNet
 from keras_resnets.training.folds import cross_validate
@@ -154,6 +155,11 @@ def _train(request: Request, means: _Means, data: Data, out: files.PathLike | No
             if not was_finished:
                 recording.begin(prepared, net, policy, loop)
             results, failure = _finish(plan, net, loop, temperature)
+            if not failure:
+                detector = fit_detector(
+                    net, plan.manifest, lambda rows: loop.scorer.features(prepared.as_evaluated(rows))
+                )
+                net.card = replace(net.card, detector=detector)
         if not (was_finished and folder.has_tables):
             folder.save_tables()
         if was_finished:

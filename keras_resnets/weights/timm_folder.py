@@ -114,7 +114,7 @@ def _readme(model: ResNet, name: str) -> str:
         licence=f"license: {card.licence}\n" if card.licence else "",
         name=name,
         task=card.task,
-        learned=f", on {len(card.seen.digests['train']):,} images" if card.seen else "",
+        learned=f", on {len(card.seen.digests['train']):,} images" if len(card.seen.digests.get("train", ())) else "",
         height=card.transform.size[0],
         width=card.transform.size[1],
         count="output" if arch.classes == 1 else f"{arch.classes:,} outputs",

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 import keras
 
+from keras_resnets._backend import forking
 from keras_resnets._support.files import PathLike, as_path
 from keras_resnets.errors import UsageError
 from keras_resnets.nets import names
@@ -18,14 +19,10 @@ Named: TypeAlias = keras.Model | PathLike | dict[str, Any]
 
 
 def load_model(model: Named, weights: PathLike | None = None) -> keras.Model:
-    """A model from any of the forms that the commands take.
-
-    Args:
-        model: A name (`"resnet20"`, `"resnetv2_110"`, `"plain56"`, `"wrn28_10"`, `"resnet50d"`), one of timm's
-            with its tag (`"resnet50.tv_in1k"`), a dict of builder keywords, a `.keras` file, a run folder,
-            `"hf://OWNER/REPO"`, a timm or Transformers folder, or a `keras.Model`, which is returned as it is.
-        weights: Weights for a name or a dict, as the builders take them.
-    """
+    """The Keras model behind `kr.load_model`."""
+    forking.check_backend()
+    if not isinstance(model, keras.Model) and str(model).lower().endswith((".onnx", ".tflite")):
+        raise UsageError(f"{model} is an export, which only predict and evaluate take. Give its run folder.")
     weights = None if weights == "none" else weights
     if not _is_stored(model, weights) and (keywords := keywords_of(model, weights)):
         return build(**keywords if weights is None else keywords | {"weights": weights})

@@ -1,0 +1,30 @@
+"""MediaPipe's image classifier on a .tflite file, as an Android or iOS app would use it.
+
+pip install mediapipe
+python with_mediapipe.py model.tflite photo.jpg
+"""
+
+import json
+import sys
+import zipfile
+
+import mediapipe as mp
+import numpy as np
+from mediapipe.tasks.python import vision
+from PIL import Image, ImageOps
+
+path, *photos = sys.argv[1:]
+with zipfile.ZipFile(path) as packed:
+    transform = json.loads(packed.read("keras_resnets.json"))["transform"]
+if transform["mode"] != "squash":
+    sys.exit("This example squashes each photo, as a fine-tuned model does by default.")
+
+with vision.ImageClassifier.create_from_model_path(path) as classifier:
+    for photo in photos:
+        # MediaPipe would shrink a photo without anti-aliasing, which changes some answers.
+        image = ImageOps.exif_transpose(Image.open(photo)).convert("RGB")
+        image = image.resize(transform["size"][::-1], Image.Resampling.BICUBIC)
+        heads = classifier.classify(mp.Image(mp.ImageFormat.SRGB, np.asarray(image))).classifications
+        best, *flags = (head.categories[0] for head in heads)
+        remark = " (unfamiliar)" * any(flag.score for flag in flags)
+        print(f"{photo}\t{best.category_name}\t{best.score:.1%}{remark}")

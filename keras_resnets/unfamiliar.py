@@ -1,0 +1,61 @@
+"""Out-of-distribution detection: how far an image's features lie from the principal axes of the training images'."""
+
+import base64
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+FALSE_ALARMS = 0.05
+FEWEST_IMAGES = 8
+_MOST_AXES = 64
+_ARRAYS = {"mean": "<f4", "std": "<f4", "axes": "<f2"}
+
+
+@dataclass(frozen=True, eq=False)
+class Detector:
+    """Attributes:
+    mean: That of each feature, as `std` is its standard deviation.
+    axes: The principal axes of the standardised features, as columns.
+    threshold: An image at a larger distance is unfamiliar.
+    weights: A digest of the weights that gave the features. It says nothing of any others.
+    """
+
+    mean: np.ndarray
+    std: np.ndarray
+    axes: np.ndarray
+    threshold: float
+    weights: str
+
+    @classmethod
+    def fit(cls, features: np.ndarray, others: np.ndarray, weights: str) -> "Detector":
+        """The features of some training images give the axes, and those of other familiar images the threshold."""
+        mean = features.mean(axis=0)
+        std = features.std(axis=0)
+        std += 0.05 * std.mean() + 1e-6  # a channel that is all but dead must not decide
+        count = min(_MOST_AXES, len(features) // 4, features.shape[1] // 4)
+        standard = (features - mean) / std
+        values, vectors = np.linalg.eigh(standard @ standard.T)  # of the images, as they are fewer than the features
+        axes = standard.T @ vectors[:, ::-1][:, :count] / np.sqrt(np.maximum(values[::-1][:count], 1e-3))
+        detector = cls(mean, std, axes.astype(_ARRAYS["axes"]).astype(np.float32), 0.0, weights)
+        distances = np.sort(detector.distances(others), axis=None)
+        rank = math.ceil((1 - FALSE_ALARMS) * (len(distances) + 1))  # the conformal quantile
+        return replace(detector, threshold=float(distances[min(rank, len(distances)) - 1]))
+
+    def distances(self, features: Any) -> Any:
+        """A column with the mean square of what the axes leave over. It takes arrays and TensorFlow's tensors."""
+        standard = (features - self.mean) / self.std
+        residual = standard - standard @ self.axes @ self.axes.T if self.axes.size else standard
+        return (residual * residual) @ np.full((len(self.mean), 1), 1 / len(self.mean), np.float32)
+
+    def to_json(self) -> dict[str, Any]:
+        arrays = {name: getattr(self, name).astype(dtype).tobytes() for name, dtype in _ARRAYS.items()}
+        return vars(self) | {name: base64.b64encode(content).decode() for name, content in arrays.items()}
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> "Detector":
+        mean, std, axes = (
+            np.frombuffer(base64.b64decode(fields[name]), dtype).astype(np.float32) for name, dtype in _ARRAYS.items()
+        )
+        return cls(mean, std, axes.reshape(len(mean), -1), fields["threshold"], fields["weights"])
