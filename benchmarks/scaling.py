@@ -54,7 +54,7 @@ def starting(scratch: Path) -> tuple[str, str]:
     """Each process stops its run after one step. The first on each folder scans it, and is not counted."""
     code = """
 import os, keras_resnets.cli as cli
-cli.startup.import_keras_quickly()
+cli._library()
 from keras_resnets.training.loop import Loop
 advance = Loop._advance
 Loop._advance = lambda *arguments: (advance(*arguments), os._exit(0))

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from keras_resnets.nets.architecture import Architecture
     from keras_resnets.nets.model import ResNet, feature_pyramid
     from keras_resnets.recipes import Recipe
+    from keras_resnets.shrinking import shrink
     from keras_resnets.training import Run, train
     from keras_resnets.zoo.builders import Options, PlainNet, ResNetV1, ResNetV2, from_pretrained
     from keras_resnets.zoo.listing import models
@@ -52,6 +53,7 @@ __all__ = [
     "predictor",
     "recipes",
     "search",
+    "shrink",
     "train",
 ]
 
@@ -72,6 +74,7 @@ _MODULES = {
     "nets.model": ("ResNet", "feature_pyramid"),
     "recipes": ("recipes", "Recipe"),
     "search": ("search",),
+    "shrinking": ("shrink",),
     "training": ("Run", "train"),
     "zoo.builders": ("Options", "PlainNet", "ResNetV1", "ResNetV2", "from_pretrained"),
     "zoo.listing": ("models",),

@@ -27,7 +27,9 @@ Data = Annotated[
     str, Argument(help="digits, a TFDS name, a folder of class folders, a download, a table or an .npz file.")
 ]
 Weights = Annotated[str | None, Option(help="For a name: imagenet, cifar10, hf://OWNER/REPO, a file or none.")]
-Recipe = Annotated[str | None, Option(help="fast, paper or finetune.", show_default="fast, or finetune with weights")]
+Recipe = Annotated[
+    str | None, Option(help="fast, paper, finetune or probe.", show_default="fast, or finetune with weights")
+]
 Epochs = Annotated[int | None, Option(help="The schedule is stretched to fit.", show_default="the recipe's")]
 BatchSize = Annotated[int | None, Option(help="Over all devices together.", show_default="the recipe's")]
 ImageSize = Annotated[
@@ -44,6 +46,7 @@ Folder = Annotated[Path | None, Option(help="The images' folder.", show_default=
 Changes = Annotated[
     list[str] | None, Option("--set", help="Any field of the recipe, as in mixup=0.2.", metavar="NAME=VALUE")
 ]
+Unlabelled = Annotated[Path | None, Option(help="A folder of more images, which a teacher labels.")]
 Images = Annotated[list[Path], Argument(help="Image files, and folders of them.")]
 Json = Annotated[bool, Option("--json", help="Print JSON instead of a table.")]
 Force = Annotated[bool, Option("--force", help="Replace a file that is not an earlier result of this command.")]
@@ -91,6 +94,8 @@ def train(
     xla: Annotated[bool | None, Option(help="Compile the step with XLA.", show_default="on GPUs")] = None,
     sync_bn: Annotated[bool, Option("--sync-bn", help="Normalise over all devices' images.")] = False,
     folds: Annotated[int | None, Option(help="Cross-validate in so many folds, and then learn all images.")] = None,
+    teacher: Annotated[str | None, Option(help="A model or a table of probabilities to learn from too.")] = None,
+    unlabelled: Unlabelled = None,
     label: Label = None,
     task: Task = None,
     group: Group = None,
@@ -125,7 +130,7 @@ def evaluate(
     images: Folder = None,
 ) -> None:
     """Score a model on labelled images that it was not trained on."""
-    result = _library(model).evaluate(**_parsed(locals()))
+    result = _library(needs_keras=False).evaluate(**_parsed(locals()))
     if as_json:
         return _print_json(result.to_json())
     columns, rows = result.table()
@@ -150,7 +155,7 @@ def predict(
     """List the likeliest classes of images, or the numbers that they show."""
     options = _parsed(locals())
     try:
-        results = _library(model).predict(**options)
+        results = _library(needs_keras=False).predict(**options)
     except UnreadableError as error:
         if not as_json:
             raise
@@ -256,6 +261,22 @@ def export(
 
 
 @app.command()
+def shrink(
+    model: Annotated[str, Argument(help="A run folder or a .keras file.")],
+    data: Data,
+    faster: Annotated[float, Option(help="How many times as fast its ONNX file must be.")] = 2.0,
+    out: Annotated[Path | None, Option(help="The run folder.", show_default="runs/DATA-MODEL-shrunk")] = None,
+    epochs: Epochs = None,
+    unlabelled: Unlabelled = None,
+    precision: Precision = "auto",
+    seed: Seed = 0,
+    images: Folder = None,
+) -> None:
+    """Make a trained model faster: delete units, downscale inside, and train on with the original as teacher."""
+    print(_library().shrink(**locals()))
+
+
+@app.command()
 def models(as_json: Json = False) -> None:
     """List the named nets."""
     if as_json:
@@ -274,11 +295,10 @@ def models(as_json: Json = False) -> None:
     show(("name", ">depth", ">pixels", ">parameters", ">multiply-adds", "weights"), rows)
 
 
-def _library(model: str = "") -> Any:
-    """The package, with Keras imported unless the model is an export, which does without."""
-    from keras_resnets.inference.opening import is_exported
-
-    if not is_exported(model):
+def _library(needs_keras: bool = True) -> Any:
+    """The package. `predict` and `evaluate` import Keras only if their model needs it."""
+    startup.own_process()
+    if needs_keras:
         startup.import_keras_quickly()
     return kr
 

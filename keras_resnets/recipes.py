@@ -31,7 +31,8 @@ class Recipe:
         epochs: The length of the run, unless `steps` is set.
         steps: The length in updates. Giving `epochs` to `train` clears it.
         batch_size: Images per update, over all devices together.
-        optimizer: `"momentum"` (Caffe's classical form), `"nesterov"`, `"adamw"` or `"muon"`.
+        optimizer: `"momentum"` (Caffe's classical form), `"nesterov"`, `"adamw"` or `"muon"`. `"lbfgs"` fits only
+            the last layer, on frozen features, with `weight_decay` as its penalty for each feature.
         learning_rate: The peak rate.
         momentum: The decay of the velocity, or of Adam's first moment.
         weight_decay: For the two SGD forms it is added to the gradient, as in the papers. For the others
@@ -116,7 +117,7 @@ class Recipe:
         check_count("cpu_replicas", self.cpu_replicas, high=64)
         for name in ("frozen_stages", "warmup_steps"):
             check_count(name, getattr(self, name), low=0)
-        check_choice("optimizer", self.optimizer, ("momentum", "nesterov", "adamw", "muon"))
+        check_choice("optimizer", self.optimizer, ("momentum", "nesterov", "adamw", "muon", "lbfgs"))
         check_choice("schedule", self.schedule, ("step", "linear"))
         check_choice("views", self.views, ("center", "ten_crop", "multi_scale"))
         for name in ("momentum", "ramp", "label_smoothing", "validation"):
@@ -141,6 +142,10 @@ class Recipe:
         if "epochs" in changes:
             changes.setdefault("steps", None)
         return dataclasses.replace(self, **changes)
+
+    @property
+    def is_probe(self) -> bool:
+        return self.optimizer == "lbfgs"
 
     def length(self, steps_per_epoch: int) -> int:
         return self.steps or self.epochs * steps_per_epoch
@@ -240,8 +245,16 @@ FINETUNE = Recipe(
 )
 """For pretrained weights: all after the first stage trains from the first step on, with BN."""
 
-# What `finetune` changes if one class has so many times the images of another. Weighting the loss would make the rare
-# classes' probabilities far too high.
+PROBE = Recipe(
+    "probe", epochs=1, optimizer="lbfgs", weight_decay=0.1, flip=False, balance=1.0, validation=0.1, calibrate=True
+)
+"""For pretrained weights: one forward pass, and a linear head on the pooled outputs of the last three stages."""
+
+# The fields that mean something to it.
+OF_A_PROBE = ("name", "optimizer", "weight_decay", "balance", "logit_adjustment", "validation", "calibrate", "views")
+
+# What `finetune` and `probe` change if one class has so many times the images of another. Weighting the loss would
+# make the rare classes' probabilities far too high.
 IMBALANCE, FOR_IMBALANCE = 3, {"balance": 0.0, "label_smoothing": 0.0, "logit_adjustment": 0.7}
 
 
@@ -273,7 +286,7 @@ def _fast(arch: Needs) -> Recipe:
     recipe = FAST.replace(flip=channels != 1, shift=min(height, width) // 16)
     if arch.stem != "cifar":
         return recipe.replace(shift=0, zoom=(1.0, 1.5))
-    can_shrink = min(height, width) >= 28 and getattr(arch, "takes_any_size", True)
+    can_shrink = min(height, width) >= 28 and arch.takes_any_size
     return recipe.replace(sizes=SMALL_FIRST if can_shrink else (1.0,), cpu_replicas=CPU_REPLICAS)
 
 
@@ -283,10 +296,10 @@ def _finetune(arch: Needs) -> Recipe:
     return FINETUNE.replace(flip=channels != 1, frozen_stages=FINETUNE.frozen_stages * (channels in (1, 3)))
 
 
-RECIPES = {"fast": _fast, "paper": _paper, "finetune": _finetune}
+RECIPES = {"fast": _fast, "paper": _paper, "finetune": _finetune, "probe": lambda arch: PROBE}
 
 
 def get(name: str, arch: Needs) -> Recipe:
-    """The form of the `"fast"`, `"paper"` or `"finetune"` recipe that suits a net."""
+    """The form of the `"fast"`, `"paper"`, `"finetune"` or `"probe"` recipe that suits a net."""
     check_choice("recipe", name, RECIPES)
     return RECIPES[name](arch)

@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from keras_resnets.tasks.linear import moments
+
 FALSE_ALARMS = 0.05
 FEWEST_IMAGES = 8
 _MOST_AXES = 64
@@ -31,9 +33,7 @@ class Detector:
     @classmethod
     def fit(cls, features: np.ndarray, others: np.ndarray, weights: str) -> "Detector":
         """The features of some training images give the axes, and those of other familiar images the threshold."""
-        mean = features.mean(axis=0)
-        std = features.std(axis=0)
-        std += 0.05 * std.mean() + 1e-6  # a channel that is all but dead must not decide
+        mean, std = moments(features)
         count = min(_MOST_AXES, len(features) // 4, features.shape[1] // 4)
         standard = (features - mean) / std
         values, vectors = np.linalg.eigh(standard @ standard.T)  # of the images, as they are fewer than the features

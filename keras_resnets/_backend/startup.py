@@ -50,12 +50,17 @@ def hiding(*modules: str) -> Iterator[None]:
             del sys.modules[name]
 
 
-def import_keras_quickly() -> None:
-    """For the command line, which owns its process. Set `TF_CPP_MIN_LOG_LEVEL=0` to see TensorFlow's log."""
+def own_process() -> None:
+    """For the command line, unless it is called in a process that has Keras already."""
     global _owns_process
-    if "keras" in sys.modules:
+    _owns_process = _owns_process or "keras" not in sys.modules
+
+
+def import_keras_quickly() -> None:
+    """In a process of our own. Set `TF_CPP_MIN_LOG_LEVEL=0` to see TensorFlow's log."""
+    if "keras" in sys.modules or not _owns_process:
         return
-    _owns_process, verbose = True, os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "0"
+    verbose = os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "0"
     gc.disable()  # all that an import makes stays, so collecting is in vain, now and at the exit
     try:
         with muted() if verbose else muted(2), hiding(*_UNUSED_BY_US if backend() == "tensorflow" else ()):

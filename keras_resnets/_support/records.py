@@ -13,6 +13,7 @@ from keras_resnets.errors import UsageError
 
 MODEL, CHECKPOINT = "model.keras", "checkpoint.safetensors"
 FOLDS = "folds"  # the folder of a cross-validated run's other runs
+TEACHER = "teacher"  # and that of the run by which a run teaches itself
 _LOCK = ".lock"
 
 Migration = Callable[[Path, dict[str, Any]], dict[str, Any]]

@@ -68,8 +68,8 @@ def unit_gradients(model: ResNet, images: Any, labels: Any) -> list[float]:
 
         def loss(nudges: list[Tensor]) -> tuple[Tensor, None]:
             by_unit = dict(zip(chain.units, nudges, strict=True))
-            features = chain.stages(images, False, lambda unit, x, _: unit(x + by_unit[unit], False))[-1]
-            return mean_loss(chain.logits([features]), labels), None
+            stages = chain.stages(images, False, lambda unit, x, _: unit(x + by_unit[unit], False))
+            return mean_loss(chain.logits(stages), labels), None
 
         zeros: list[Tensor] = []
         chain.stages(images, False, note_input)

@@ -29,8 +29,7 @@ class Sweep:
         chain = fold(model.chain)
         self.units = chain.units
         self._stem = frozen(lambda x: apply(chain.stem, x, False), layers_of(chain.stem))
-        head = layers_of([*chain.tail, chain.classifier])
-        self._head = frozen(lambda x: ops.argmax(chain.logits([apply(chain.tail, x, False)]), axis=1), head)
+        self._chain, self._tail = chain, frozen(lambda x: apply(chain.tail, x, False), layers_of(chain.tail))
         self._compiled: dict[Unit, Callable[[Tensor], Tensor]] = {}
 
     def errors(self, cases: Sequence[Sequence[Unit]], description: str) -> tuple[float, list[float]]:
@@ -40,17 +39,22 @@ class Sweep:
         guesses: list[list[np.ndarray]] = [[] for _ in cases]
         with bar(description, len(cases) * len(self.images)) as progress:
             for batch in batches(self.model, self.images):
-                x, reached = self._stem(batch), 0
+                x, reached = {0: self._stem(batch)}, 0
                 for number in np.argsort(starts):
                     x, reached = self._through(self.units[reached : starts[number]], x), starts[number]
-                    guesses[number].append(ops.convert_to_numpy(self._head(self._through(cases[number][reached:], x))))
+                    guesses[number].append(self._guess(self._through(cases[number][reached:], x)))
                     progress.update(len(batch))
         intact, *errors = (100 * float(np.mean(np.concatenate(parts) != self.labels)) for parts in guesses)
         return intact, errors
 
-    def _through(self, units: Sequence[Unit], x: Tensor) -> Tensor:
+    def _through(self, units: Sequence[Unit], stages: dict[int, Tensor]) -> dict[int, Tensor]:
+        """From the latest output of the stem and of each stage so far, to the same after these units."""
         for unit in units:
             if unit not in self._compiled:
                 self._compiled[unit] = frozen(lambda x, unit=unit: unit(x, False), unit.layers)  # type: ignore[misc]
-            x = self._compiled[unit](x)
-        return x
+            stages = stages | {unit.stage: self._compiled[unit](stages[max(stages)])}
+        return stages
+
+    def _guess(self, stages: dict[int, Tensor]) -> np.ndarray:
+        _, *earlier, last = stages.values()
+        return ops.convert_to_numpy(self._chain.logits([*earlier, self._tail(last)])).argmax(axis=1)

@@ -1,6 +1,5 @@
 """What a pretrained net's features say of some images: which labels are doubtful, and which images are strange."""
 
-import warnings
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -9,13 +8,14 @@ from keras import ops
 
 from keras_resnets._backend import hardware
 from keras_resnets._backend.tensors import Tensor
-from keras_resnets.inference.forward import frozen
+from keras_resnets.inference.forward import on_arrays
+from keras_resnets.nets.chain import features_of
 from keras_resnets.nets.folding import fold
 from keras_resnets.nets.model import ResNet
-from keras_resnets.tasks import CLASSIFICATION, MULTILABEL, REGRESSION, Task
+from keras_resnets.tasks import CLASSIFICATION, MULTILABEL, REGRESSION, Task, linear
 
 _FOLDS = 10
-_PENALTIES = (3, 9)  # scikit-learn's C times the standardised features, for the first fit and for the second
+_PENALTIES = (1 / 3, 1 / 9)  # of the first fit and of the second
 _DOUBTED = 0.15  # a label with less than this share of the best one's probability is left out of the second
 _ERRORS = 2.0  # a number is doubtful from so many times the usual error
 _NEIGHBOUR, _REFERENCES = 10, 4000  # an image is as strange as it is far from its tenth neighbour among so many
@@ -29,18 +29,14 @@ class Opinion(NamedTuple):
 
 
 def extractor(model: ResNet) -> Callable[[np.ndarray], np.ndarray]:
-    """From pixels to the mean and the maximum of each channel of the last three stages."""
-    hardware.keep_freed_memory()
+    """From pixels to a probe's features, and to the maximum of each of their channels, which shows small flaws."""
     chain = fold(model.chain, hardware.choose_policy("auto"))
 
-    def pooled(images: Tensor) -> Tensor:
-        stages = chain.stages(images, training=False)[-3:]
-        return ops.concatenate(
-            [pool(ops.cast(maps, "float32"), (1, 2)) for pool in (ops.mean, ops.max) for maps in stages], axis=1
-        )
+    def features(images: Tensor) -> Tensor:
+        stages = chain.stages(images, training=False)
+        return ops.concatenate([features_of(stages, pool) for pool in (ops.mean, ops.max)], axis=1)
 
-    forward = frozen(pooled, chain.layers)
-    return lambda images: ops.convert_to_numpy(forward(ops.convert_to_tensor(images, "float32")))
+    return on_arrays(features, chain.layers)
 
 
 def standardised(features: np.ndarray) -> np.ndarray:
@@ -60,20 +56,19 @@ def strangeness(features: np.ndarray, units: np.ndarray) -> np.ndarray:
 def opinion(task: Task, features: np.ndarray, labels: np.ndarray, units: np.ndarray) -> Opinion:
     """By a linear model of the other folds. An image's look-alikes and its group are in its own fold."""
     folds = np.unique(units, return_inverse=True)[1] % _FOLDS
-    with warnings.catch_warnings(action="ignore"):  # that a fit has not quite converged
-        return _OPINIONS[task.name](features, labels, [folds == fold for fold in np.unique(folds)])
+    return _OPINIONS[task.name](features, labels, [folds == fold for fold in np.unique(folds)])
 
 
 def _chances(features: np.ndarray, labels: np.ndarray, folds: list[np.ndarray], classes: int) -> np.ndarray:
     """Each class's probability for each image, which is NaN for a class that the other folds lack."""
-    from sklearn.linear_model import LogisticRegression
-
     chances, trusted = np.full((len(labels), classes), np.nan, np.float32), labels >= 0
     for penalty in _PENALTIES:
         for held in folds:
-            if len(np.unique(labels[known := ~held & trusted])) > 1:
-                model = LogisticRegression(C=penalty / features.shape[1], tol=1e-3).fit(features[known], labels[known])
-                chances[np.ix_(held, model.classes_)] = model.predict_proba(features[held])
+            known = ~held & trusted
+            present, numbers = np.unique(labels[known], return_inverse=True)
+            if len(present) > 1:
+                model = linear.fit(CLASSIFICATION, features[known], linear.as_rows(numbers, len(present)), penalty)
+                chances[np.ix_(held, present)] = CLASSIFICATION.answers(model(features[held]))
         trusted &= ~(chances[np.arange(len(labels)), labels] < _DOUBTED * np.nan_to_num(chances).max(axis=1))
     return chances
 
@@ -91,12 +86,11 @@ def _of_flags(features: np.ndarray, labels: np.ndarray, folds: list[np.ndarray])
 
 
 def _of_numbers(features: np.ndarray, labels: np.ndarray, folds: list[np.ndarray]) -> Opinion:
-    from sklearn.linear_model import Ridge
-
+    labels_mean, labels_std = labels.mean(axis=0), labels.std(axis=0) + 1e-30
     said = labels.copy()
     for held in folds if len(folds) > 1 else ():
-        model = Ridge(alpha=features.shape[1] / 2).fit(features[~held], labels[~held])
-        said[held] = model.predict(features[held]).reshape(held.sum(), -1)
+        model = linear.fit(REGRESSION, features[~held], (labels[~held] - labels_mean) / labels_std, 1 / 2)
+        said[held] = labels_mean + labels_std * model(features[held])
     errors = np.abs(said - labels)
     usual = 1.5 * np.median(errors, axis=0) + 1e-30
     return Opinion(said, 1 - _ERRORS / np.maximum(errors / usual, 1).max(axis=1))

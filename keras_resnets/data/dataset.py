@@ -71,7 +71,7 @@ class Dataset:
         self.labels, self.reader = rows.labels, reader
         self.failures: dict[int, Failure] = {}
         self._sources: list[Any] = rows.sources.tolist()
-        self._digests: list[int] = rows.digests.tolist()
+        self.digests: list[int] = rows.digests.tolist()
         self._jpeg_sizes = rows.scans["jpeg_size"]
         self._is_streamed = (self._jpeg_sizes[:, 0] > 0) & streams
         self._cache, self._cached = cache, cache.of(reader)
@@ -80,11 +80,11 @@ class Dataset:
         return len(self.labels)
 
     def __getitem__(self, number: int) -> np.ndarray | None:
-        if (cached := self._cached.get(self._digests[number])) is not None:
+        if (cached := self._cached.get(self.digests[number])) is not None:
             return cached
         result = attempt(lambda number: self.reader(self._sources[number]), self._sources, number)
         if not isinstance(result, Failure):
-            self._cache.put(self.reader, self._digests[number], result, is_shared=result is self._sources[number])
+            self._cache.put(self.reader, self.digests[number], result, is_shared=result is self._sources[number])
             self.failures.pop(number, None)
             return result
         if self.failures.setdefault(number, result) is result:
@@ -139,7 +139,7 @@ class Dataset:
     @property
     def threads(self) -> int:
         """That are worth starting: with nothing to decode in Python, they would only wait for each other."""
-        is_ready = np.fromiter((digest in self._cached for digest in self._digests), bool) | self._is_streamed
+        is_ready = np.fromiter((digest in self._cached for digest in self.digests), bool) | self._is_streamed
         if self.reader.zoom and not has_tf_data():
             return resources.CORES
         return (2 if self.reader.zoom else 1) if is_ready.all() else resources.CORES

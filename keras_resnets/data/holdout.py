@@ -99,10 +99,9 @@ def _without_leaks(manifest: Manifest, held: np.ndarray | None = None) -> Manife
     held_out = manifest.take(manifest.is_held_out if held is None else held)
     if not len(held_out):
         return manifest
-    as_learned = np.full(len(held_out), "train")
     trains = manifest.splits == "train"
     leaks = trains.copy()
-    leaks[trains] = manifest.take(trains).is_seen(replace(held_out, given=as_learned, splits=as_learned).seen())
+    leaks[trains] = manifest.take(trains).is_seen(held_out.as_seen())
     if (leaks == trains).all():
         raise UsageError(
             "Every training image is a copy or a look-alike of a held-out one, or of its group, so none is left to "

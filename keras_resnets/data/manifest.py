@@ -89,6 +89,11 @@ class Manifest:
         columns = {name: values[chosen] for name, values in vars(self).items() if isinstance(values, np.ndarray)}
         return replace(self, **columns)
 
+    def joined(self, other: "Manifest") -> "Manifest":
+        names = [name for name, values in vars(self).items() if isinstance(values, np.ndarray)]
+        columns: dict[str, Any] = {name: np.concatenate([vars(self)[name], vars(other)[name]]) for name in names}
+        return replace(self, **columns)
+
     def rows_of(self, name: str) -> np.ndarray:
         rows = np.flatnonzero(self.splits == name)
         return rows[np.lexsort((strata_of(self.labels)[rows], self.order[rows]))]
@@ -114,6 +119,11 @@ class Manifest:
             {self.column: groups} if len(groups) else {},
             self.threshold,
         )
+
+    def as_seen(self) -> Seen:
+        """As if weights had learned all of it."""
+        trains = np.full(len(self), "train")
+        return replace(self, given=trains, splits=trains).seen()
 
     def is_seen(self, seen: Seen) -> np.ndarray:
         """Whether the weights have learned each image, a look-alike of it, or its group."""

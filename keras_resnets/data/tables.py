@@ -1,11 +1,13 @@
 """Tables with a row for each image: which column is the file, the label, the group and the split."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from keras_resnets._support.files import PathLike, as_path
 from keras_resnets._support.progress import note
 from keras_resnets.data import sheets
 from keras_resnets.data.finding import SAMPLE, Finder
@@ -14,6 +16,7 @@ from keras_resnets.data.sets import column_key
 from keras_resnets.data.splits import SPLIT_NAMES, split_in, words_of
 from keras_resnets.errors import UnlabelledError, UsageError, some
 from keras_resnets.images.formats import has_image_suffix
+from keras_resnets.images.reading import Source
 from keras_resnets.tasks import CLASSIFICATION, task_named
 from keras_resnets.tasks.cells import Cells
 
@@ -66,6 +69,30 @@ def read_table(
         return Labelled(chosen, labels[rows], names, None if groups is None else groups[rows], columns, own)
 
     return {name: part(splits == name) for name in pd.unique(splits)}
+
+
+def read_answers(
+    table: PathLike | pd.DataFrame, choose: Callable[[list[str]], list[str]], folders: list[Path]
+) -> tuple[Sequence[Source], np.ndarray]:
+    """The images of a table that a program wrote, and the numbers in the columns that a function chooses.
+
+    Its paths start from its own folder, from one of `folders` or from the present one.
+    """
+    path = None if isinstance(table, pd.DataFrame) else as_path(table)
+    finders = [Finder(folder) for folder in (*([path.parent] if path else []), *folders)]
+    finders.append(Finder(Path(), may_search=False))
+    cells = sheets.file_cells([path], finders[0]) if path else sheets.frame_cells(table, "the DataFrame")
+    cells = replace(cells, frame=cells.frame[(cells.frame != "").any(axis=1)])
+    if cells.frame.empty:
+        raise UsageError(f"{cells.source} has no rows.")
+    searching = finders[-2:][0]
+    finder = next((one for one in finders if any(map(one.is_path, cells.frame.iloc[0]))), searching)
+    files = _file_column(cells, finder)
+    columns = choose([column for column in cells.columns if column != files])
+    values = np.column_stack([cells.numbers(column) for column in columns])
+    images = finder.files(_paths(cells, files, finder), [None] * len(values), cells.source)
+    _check_repeats(cells, files, pd.Series(images.names, cells.frame.index), values)
+    return images, values
 
 
 def _find(cells: Cells, name: str) -> str | None:

@@ -118,7 +118,7 @@ def export(
         with _converting(net, kind):
             scheme, found = _write(served, draft, kind, samples, reference)
             if kind.finish:
-                kind.finish(served, draft, served.detector and served.detector.threshold + found.shift)
+                kind.finish(served, draft, served.detector.threshold + found.shift if served.detector else None)
                 found = reference.compare(kind.load(draft))
         if not found.difference <= tolerance:
             advice = "" if int8 is None else " This model is too sensitive for int8, so export it without."
@@ -167,7 +167,7 @@ def _called(layer: keras.Layer) -> str:
 
 def _scored(out: Path, net: Net, samples: Samples) -> Evaluation | None:
     try:
-        return samples.scored and evaluate(out, samples.scored, against=net.model)
+        return evaluate(out, samples.scored, against=net.model) if samples.scored else None
     except UsageError as error:
         note(f"The export is not scored on these images. {error}")
         return None

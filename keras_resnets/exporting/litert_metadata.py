@@ -34,9 +34,13 @@ def packed(served: Served, outputs: list[str]) -> bytes:
 def _input(served: Served) -> Table:
     """The file normalises the pixels itself, so an app must subtract 0 and divide by 1."""
     content = {0: _IMAGE, 1: {0: _COLOUR_SPACES.get(served.input_shape[3], 0)}}
-    normalization = {0: _NORMALIZATION, 1: {0: np.float32([0]), 1: np.float32([1])}}
-    stats = {0: np.float32([255]), 1: np.float32([0])}
+    normalization = {0: _NORMALIZATION, 1: {0: _floats(0), 1: _floats(1)}}
+    stats = {0: _floats(255), 1: _floats(0)}
     return {0: "images", 1: served.described["resize_rule"], 3: content, 4: [normalization], 5: stats}
+
+
+def _floats(*values: float) -> np.ndarray:
+    return np.array(values, np.float32)
 
 
 def _output(name: str) -> Table:

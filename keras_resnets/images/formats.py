@@ -12,7 +12,7 @@ from functools import cache, lru_cache
 from typing import IO, Any, NamedTuple
 
 import numpy as np
-from PIL import ExifTags, Image, ImageCms, ImageOps
+from PIL import ExifTags, Image, ImageCms, ImageFile, ImageOps
 
 from keras_resnets._support.extras import require_extra
 from keras_resnets.images import dicom
@@ -74,6 +74,7 @@ def decode(file: IO[bytes], channels: int | None = None, at_least: int | None = 
             return Decoded(pixels, pixels)
         if at_least:
             image.draft(None, (at_least, at_least))
+        image.decodermaxblock = 2**23  # after each block, a thread must wait for Python's lock
         return from_pillow(image)
 
 

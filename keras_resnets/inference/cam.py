@@ -33,11 +33,13 @@ def explainer(model: ResNet) -> Callable[[np.ndarray, np.ndarray | None], np.nda
         place = max((n for n, maps in enumerate(stages) if min(maps.shape[1:3]) >= SMALLEST_MAP), default=0)
 
         def evidence(maps: Tensor) -> tuple[Tensor, None]:
+            known = dict(zip(numbers, [*stages[:place], maps], strict=False))
+
             def visit(unit: Unit, x: Tensor, factors: Tensor) -> Tensor:
-                return maps if unit.stage <= numbers[place] else unit(x, False, factors)
+                return known[unit.stage] if unit.stage in known else unit(x, False, factors)
 
             logits = chain.logits(
-                [*stages[:-1], maps] if place == len(stages) - 1 else chain.stages(images, False, visit)
+                list(known.values()) if place == len(stages) - 1 else chain.stages(images, False, visit)
             )
             if is_binary:  # what speaks against the second class speaks for the first
                 logits = ops.concatenate([-logits, logits], axis=1)

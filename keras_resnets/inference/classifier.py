@@ -1,6 +1,7 @@
 """What `evaluate` and `predict` need of a model. Our nets, a user's Keras model and an exported file each give it."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,6 +35,11 @@ class Classifier(NamedTuple):
         for row, flag in zip(rows, *flags, strict=True) if flags else ():
             row["unfamiliar"] = bool(flag[0])
         return rows
+
+    def for_task(self, task: Task) -> "Classifier":
+        if self.card.rules_out(task.name):
+            raise UsageError(f"The model was trained for {self.card.task}, and not for {task.name}.")
+        return self._replace(card=replace(self.card, task=task.name))
 
     def _answers(self, outputs: np.ndarray) -> np.ndarray:
         if not np.isfinite(outputs := outputs.astype(np.float64)).all():

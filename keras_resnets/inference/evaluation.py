@@ -99,7 +99,7 @@ def evaluate(
     )
     others = [] if against is None else [open_with_folds(against, None, precision)]
     data = data.grouped_as(others[0][0].card) if others else data
-    contenders = [[_for_task(classifier, data) for classifier in own] for own in (models, *others)]
+    contenders = [[classifier.for_task(data.task) for classifier in own] for own in (models, *others)]
     picture, table, page = (
         kind.claim(path, force, inputs_of(given, data)) if path else None
         for kind, path in ((figures.CONFUSION, confusion), (TABLE, csv), (PAGE, report))
@@ -122,12 +122,6 @@ def evaluate(
         about = {"is_training_split": SPLIT_NAMES.get(split or "") == "train", "chose_a_model": chosen.chose_a_model}
         write_report(page, result, scorers, sources, data=data.name, **about)
     return result
-
-
-def _for_task(classifier: Classifier, data: Data) -> Classifier:
-    if classifier.card.rules_out(data.task.name):
-        raise UsageError(f"The model was trained for {classifier.card.task}, and not for {data.task.name}.")
-    return classifier._replace(card=replace(classifier.card, task=data.task.name))
 
 
 def _keeping(models: Sequence[Classifier], cache: Cache) -> Keep:

@@ -18,7 +18,7 @@ def classifier_of(net: Net, precision: str, compiles: bool = True) -> Classifier
         with net.in_float32():
             return as_arrays(net.forward(ops.array(images, "float32")))
 
-    any_size = bool(net.chain) or net.input_shape[:2] == (None, None)
+    any_size = net.takes_any_size
     forward = compiled_forward(net, precision) if compiles else flagging(net, as_it_is)
     explainer = partial(cam.explainer, net.model) if net.chain else None
     return Classifier(

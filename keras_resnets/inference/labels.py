@@ -32,7 +32,23 @@ def output_names(card: Card, outputs: int) -> list[str]:
 
 def for_model(card: Card, outputs: int, data: Data, split: Split) -> Split:
     """The split, with its classes numbered as a model's are."""
-    present, names, count = split.present, card.class_names, card.classes_of(outputs)
+    return split.relabelled(outputs_for(card, outputs, data, split.present), card.classes_of(outputs))
+
+
+def columns_for(columns: Sequence[str], data: Data) -> list[str]:
+    """The column of a table of answers for each class, which is called by its name, or as in our own tables."""
+    readings = [[column.removeprefix(prefix) for column in columns] for prefix in ("", "probability_", "value_of_")]
+    numbers = _match(data.classes, np.arange(len(data.classes)), [*readings])
+    if numbers is None:
+        raise UsageError(
+            f"The teacher's table needs a column for each of {some(data.classes)}. It has: {some(columns)}."
+        )
+    return [columns[number] for number in numbers.tolist()]
+
+
+def outputs_for(card: Card, outputs: int, data: Data, present: np.ndarray) -> np.ndarray:
+    """The model's number for each of the data's classes, of which it must have those that are present."""
+    names, count = card.class_names, card.classes_of(outputs)
     readings = _readings(card, count, by_number=not (names and all(map(_is_number, names))))
     is_only_target = data.task.is_scaled and count == 1
     if (not names or is_only_target) and len(data.classes) == count:
@@ -40,7 +56,7 @@ def for_model(card: Card, outputs: int, data: Data, split: Split) -> Split:
     if data.task.is_scaled and len(data.classes) != count:
         raise UsageError(f"The model predicts {some(output_names(card, outputs))}, and not {some(data.classes)}.")
     if (numbers := _match(data.classes, present, readings)) is not None:
-        return split.relabelled(numbers, count)
+        return numbers
     if not names and data.named:
         raise UsageError(
             f"The model has {outputs} outputs without names, so {data.name} needs {count} classes, to be matched in "

@@ -3,7 +3,7 @@
 import os
 from typing import Any
 
-from keras_resnets._backend import forking
+from keras_resnets._backend import forking, startup
 from keras_resnets._support.files import PathLike, as_path, json_object
 from keras_resnets._support.records import MODEL, RUN, fold_folder
 from keras_resnets.errors import UsageError
@@ -45,6 +45,7 @@ def open_classifier(model: Any, weights: PathLike | None, precision: str, images
     if is_exported(model):
         return _exported(model, weights, precision).classifier(precision)
     forking.check_backend()
+    startup.import_keras_quickly()
     from keras_resnets.inference.keras_models import classifier_of
     from keras_resnets.zoo.loading import load_trained
 

@@ -10,9 +10,9 @@ from keras_resnets._support import figures, files
 from keras_resnets.errors import UsageError, check_count
 from keras_resnets.images.reading import Source
 from keras_resnets.inference.labels import output_names
-from keras_resnets.inference.opening import open_classifier
+from keras_resnets.inference.opening import is_exported, open_classifier
 from keras_resnets.inference.pictures import picture
-from keras_resnets.inference.reading import AnyImage, Readable, as_sources
+from keras_resnets.inference.reading import AnyImage, Readable, as_sources, decoding_meanwhile
 
 TABLE = files.table(
     "predictions",
@@ -53,12 +53,13 @@ def predict(
     sources = as_sources(images)
     table = TABLE.claim(csv, force, sources) if csv else None
     pictures = _picture_paths(sources, files.as_path(explain), force) if explain else []
-    classify = open_classifier(model, weights, precision, len(sources))
+    with decoding_meanwhile(sources if _takes_seconds_to_open(model) else ()) as decoded:
+        classify = open_classifier(model, weights, precision, len(sources))
     if explain and not classify.explainer:
         raise UsageError("Grad-CAM needs our chain of units, so one of our nets, and not an export or another model.")
     heat = classify.explainer() if explain and classify.explainer else None
     names = output_names(classify.card, classify.outputs)
-    readable = Readable(sources, classify.card.transform, classify.channels)
+    readable = Readable(sources, classify.card.transform, classify.channels, decoded)
     results: list[dict[str, Any]] = [{"file": str(s) if isinstance(s, Path) else None} for s in sources]
     for numbers, pixels in readable.batches(classify.batch_size, "Predicting"):
         for number, row in zip(numbers, classify.describe(pixels, names, top), strict=True):
@@ -71,6 +72,10 @@ def predict(
         blank = dict.fromkeys(_csv_row(next(result for result in results if "error" not in result)))
         files.write_table(table, [blank | _csv_row(result) for result in results])
     return results
+
+
+def _takes_seconds_to_open(model: Any) -> bool:
+    return isinstance(model, str | Path) and not is_exported(model)
 
 
 def _csv_row(result: dict[str, Any]) -> dict[str, Any]:

@@ -2,23 +2,30 @@
 
 import inspect
 import io
+import math
 import os
+import threading
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 from PIL import Image
 
+from keras_resnets._backend.resources import CORES
 from keras_resnets._backend.threads import batched
 from keras_resnets._support import files
 from keras_resnets._support.progress import note
 from keras_resnets.data.arrays import as_images
 from keras_resnets.data.listing import image_files
 from keras_resnets.errors import Failure, UnreadableError, UsageError, some
-from keras_resnets.images.reading import Reader, Source, attempts, name_of
+from keras_resnets.images.formats import suffixes
+from keras_resnets.images.pixels import Pixels
+from keras_resnets.images.reading import SCAN_SIZE, Reader, Source, attempts_at, load, name_of
 from keras_resnets.images.transform import Transform
+
+_MEANWHILE_BYTES = 2**29
 
 AnyImage = files.PathLike | bytes | IO[bytes] | Image.Image | np.ndarray
 
@@ -69,8 +76,38 @@ def _content(item: Any) -> bytes:
     return item.read()
 
 
+@contextmanager
+def decoding_meanwhile(sources: Sequence[Source]) -> Iterator[dict[int, Pixels]]:
+    """Importing Keras and loading a model keep only one core busy. Another decodes the first files, as a scan would."""
+    decoded: dict[int, Pixels] = {}
+    is_over = threading.Event()
+
+    def decode() -> None:
+        room = _MEANWHILE_BYTES
+        for number, source in enumerate(sources):
+            if is_over.is_set() or room < 0:
+                return
+            with suppress(Exception):  # reading it again will say why
+                decoded[number] = load(source, at_least=SCAN_SIZE)
+                room -= 4 * math.prod(decoded[number].shape[:2])
+
+    thread = threading.Thread(target=decode)
+    if len(sources) > 1 and isinstance(sources[0], Path) and CORES > 1:
+        suffixes()  # which imports the decoders, as two threads must not import at once
+        thread.start()
+    try:
+        yield decoded
+    finally:
+        is_over.set()
+        if thread.ident:
+            thread.join()
+
+
 class Readable:
-    def __init__(self, sources: Sequence[Source], transform: Transform, channels: int) -> None:
+    def __init__(
+        self, sources: Sequence[Source], transform: Transform, channels: int, decoded: dict[int, Pixels] | None = None
+    ) -> None:
+        self._decoded = decoded or {}
         self.sources, self._read = sources, Reader(transform, channels)
         self.failures: dict[int, Failure] = {}
 
@@ -87,8 +124,14 @@ class Readable:
         for failure in self.failures.values():
             note(f"Cannot read {failure}")
 
+    def _pixels(self, number: int) -> np.ndarray:
+        decoded = self._decoded.pop(number, None)
+        if decoded is not None and self._read.decodes_the_same(decoded):
+            return self._read(decoded)
+        return self._read(self.sources[number])
+
     def _each(self, description: str) -> Iterator[tuple[int, np.ndarray]]:
-        for number, image in enumerate(attempts(self._read, self.sources, description)):
+        for number, image in enumerate(attempts_at(self._pixels, self.sources, range(len(self.sources)), description)):
             if isinstance(image, Failure):
                 self.failures[number] = image
             else:

@@ -55,10 +55,12 @@ def unseen(
     )
     ranked = np.any([own[0].holds(manifest.digests, "ranked") for own in seens], axis=0)
     if name is None and (chosen & ~ranked).any() and (count := np.sum(chosen & ranked)):
-        note(f"A search or a callback chose the model by {count:,} of the images. Only --split val scores those.")
+        note(
+            f"A search, a callback or shrink chose the model by {count:,} of the images. Only --split val scores those."
+        )
         chosen &= ~ranked
     if chose_a_model := bool((chosen & ranked).any()):
-        note("A search or a callback chose this model by these images, so their score flatters it.")
+        note("A search, a callback or shrink chose this model by these images, so their score flatters it.")
     units = units_of(with_look_alikes(manifest.take(chosen), first.threshold))
     return Unseen(replace(split, scans=manifest.scans).take(chosen), units, scorers[:, chosen], chose_a_model)
 

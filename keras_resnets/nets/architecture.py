@@ -1,6 +1,6 @@
 """What a network is, as plain values that pick from the tables of variants."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from numbers import Real
 from typing import Any
@@ -21,6 +21,8 @@ MAX_STAGES = 8
 
 Shape = tuple[int | None, int | None, int]
 
+HEADS = {"last_stage": 1, "three_stages": 3}  # how many stages the classifier sees, pooled
+
 # The fields that name a row of a table, or one of a few values.
 CHOICES: dict[str, Mapping[Any, Any]] = {
     "family": FAMILIES,
@@ -38,6 +40,7 @@ CHOICES: dict[str, Mapping[Any, Any]] = {
     "zero_init_residual": dict.fromkeys((False, True)),
     "output_stride": dict.fromkeys(2**power for power in range(3, MAX_STAGES + 2)),
     "pooling": dict.fromkeys((None, "avg", "max")),
+    "head": HEADS,
     "classifier_activation": dict.fromkeys((None, "softmax", "sigmoid", "log_softmax", "linear")),
 }
 
@@ -92,6 +95,8 @@ class Architecture:
     order: tuple[int, ...] = ()
     deleted: tuple[int, ...] = ()
     branch_factors: tuple[float, ...] = ()
+    head: str = "last_stage"
+    input_scale: float = 1.0
 
     def __post_init__(self) -> None:
         make_plain(self)
@@ -132,6 +137,8 @@ class Architecture:
                 owners = " or ".join(repr(key) for key in CHOICES[field] if name in settings_of(field, key))
                 raise UsageError(f"{name} belongs to the {field} {owners}, not to {chosen!r}.")
             _check_number(name, value, setting.within)
+        if self.input_scale != 1:
+            _check_number("input_scale", self.input_scale, (0.01, 1))
         _check_number("stochastic_depth", self.stochastic_depth, (0, 1))
         if self.active_units is not None:
             check_count("active_units", self.active_units, high=sum(self.stages))
@@ -141,6 +148,9 @@ class Architecture:
         filters = [branches.filters(self, width) for width in self.widths]
         outputs = [self.stem_width, *(stage[-1] for stage in filters)]
         refusals = {
+            "input_scale needs an input_shape with a height and a width.": (
+                self.input_scale != 1 and None in self.input_shape
+            ),
             "active_units and stochastic_depth both choose the units to train. Use one.": (
                 self.active_units and self.stochastic_depth
             ),
@@ -181,6 +191,15 @@ class Architecture:
     def name(self) -> str:
         """The most specific name that fits, such as `resnetv2_110`."""
         return names.name_of(self.keywords())
+
+    @property
+    def takes_any_size(self) -> bool:
+        return self.input_scale == 1
+
+    @property
+    def inner_size(self) -> tuple[int, int]:
+        """That of the images once `input_scale` has shrunk them."""
+        return scaled_size(self.input_shape, self.input_scale)
 
     @property
     def drops_branches(self) -> bool:
@@ -241,6 +260,10 @@ def expand(depth: int | None = None, **options: Any) -> Architecture:
     values = defaults | given | layout._asdict()
     settings = tuple((name, values.pop(name)) for name in all_settings() if name in values)
     return Architecture(**values, settings=settings)
+
+
+def scaled_size(shape: Sequence[Any], scale: float) -> tuple[int, int]:
+    return max(round(shape[0] * scale), 1), max(round(shape[1] * scale), 1)
 
 
 def check_input_shape(shape: Any) -> None:

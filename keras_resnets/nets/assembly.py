@@ -5,7 +5,7 @@ from dataclasses import replace
 import keras
 
 from keras_resnets.nets import branches, layers, parts
-from keras_resnets.nets.architecture import Architecture
+from keras_resnets.nets.architecture import HEADS, Architecture
 from keras_resnets.nets.branches import PLACEMENTS
 from keras_resnets.nets.chain import Chain, Steps, Unit
 from keras_resnets.nets.names import FAMILIES
@@ -31,6 +31,7 @@ def build_chain(arch: Architecture, prefix: str = "") -> Chain:
         pool=(POOLS[pooling](name=f"{prefix}pool"),) if pooling else (),
         classifier=layers.classifier(*head) if arch.include_top else None,
         sampler=layers.UnitSampler(*sampling, name=f"{prefix}unit_sampler") if samples else None,
+        pooled_stages=HEADS[arch.head] if arch.include_top else 1,
     ).edited(arch.order, arch.deleted)
 
 

@@ -30,14 +30,14 @@ def layers_of(steps: Iterable[object]) -> list[keras.Layer]:
     return [step for step in steps if isinstance(step, keras.Layer)]
 
 
-def features_of(stages: Sequence[Tensor]) -> Tensor:
+def features_of(stages: Sequence[Tensor], pool: Callable[..., Tensor] = ops.mean) -> Tensor:
     """The mean of each channel of the last three stages, which tell more of an image than the last alone."""
-    return ops.concatenate([pooled(maps) for maps in stages[-3:]], axis=1)
+    return ops.concatenate([pooled(maps, pool) for maps in stages[-3:]], axis=1)
 
 
-def pooled(x: Tensor) -> Tensor:
+def pooled(x: Tensor, pool: Callable[..., Tensor] = ops.mean) -> Tensor:
     x = ops.cast(x, "float32")
-    return ops.mean(x, axis=tuple(range(1, len(x.shape) - 1))) if len(x.shape) > 2 else x
+    return pool(x, axis=tuple(range(1, len(x.shape) - 1))) if len(x.shape) > 2 else x
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,6 +146,7 @@ class Chain:
     pool: Steps
     classifier: keras.layers.Dense | None
     sampler: UnitSampler | None = None
+    pooled_stages: int = 1
 
     def __call__(self, images: Tensor, training: bool | None = None, visit: Visit | None = None) -> Tensor:
         return self.head(self.stages(images, training, visit))
@@ -159,7 +160,8 @@ class Chain:
         return [*list(outputs.values())[:-1], apply(self.tail, x, training)]
 
     def head(self, stages: Sequence[Tensor]) -> Tensor:
-        x = apply(self.pool, stages[-1])
+        parts = [apply(self.pool, maps) for maps in stages[-self.pooled_stages :]]
+        x = ops.concatenate(parts, axis=1) if len(parts) > 1 else parts[0]
         return self.classifier(x) if self.classifier else x
 
     def logits(self, stages: Sequence[Tensor]) -> Tensor:
@@ -186,7 +188,7 @@ class Chain:
 
         units = tuple(replace(unit.map(edit), add=swap(unit.add)) for unit in self.units)
         classifier, sampler = (layer and swap(layer) for layer in (self.classifier, self.sampler))
-        return Chain(edit(self.stem), units, edit(self.tail), edit(self.pool), classifier, sampler)
+        return Chain(edit(self.stem), units, edit(self.tail), edit(self.pool), classifier, sampler, self.pooled_stages)
 
     def edited(self, order: Sequence[int], deleted: Sequence[int]) -> "Chain":
         """The same layers with the units in another order, or without some branches. Both go by `Unit.number`."""

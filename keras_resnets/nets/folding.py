@@ -35,7 +35,8 @@ def fold(chain: Chain, policy: str = "float32", stock: bool = False) -> Chain:
         return replace(old.map(edit), add=_copy(old.add, policy))
 
     classifier = chain.classifier and _copy(chain.classifier, "float32")
-    return Chain(edit(chain.stem), tuple(map(unit, chain.units)), edit(chain.tail), edit(chain.pool), classifier)
+    units = tuple(map(unit, chain.units))
+    return Chain(edit(chain.stem), units, edit(chain.tail), edit(chain.pool), classifier, None, chain.pooled_stages)
 
 
 def fold_model(model: keras.Model, policy: str, stock: bool) -> keras.Model:

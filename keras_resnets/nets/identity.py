@@ -23,7 +23,7 @@ _TOLERANCE = 1e-3
 def identity_of(net: Net, size: tuple[int, int]) -> dict[str, Any]:
     """`size` is that of the images, which a model may leave open."""
     has_learned = [layer for layer in net.layers if layer in net.leaves and _has_learned(layer)]
-    trained = {"trained_layers": _digest(weight for layer in has_learned for weight in layer.weights)}
+    trained = {"trained_layers": digest_of(weight for layer in has_learned for weight in layer.weights)}
     return (_of_ours(net) if isinstance(net, ChainNet) else _of_users(net, size)) | trained
 
 
@@ -38,7 +38,7 @@ def _of_ours(net: ChainNet) -> dict[str, Any]:
     normalization = net.model.normalization.weights if net.model.normalization else []
     return {
         **{key: config[key] for key in ("architecture", "changes", "frozen")},
-        "start": _digest(weight for layer in net.body for weight in layer.weights) if net.is_trained else "random",
+        "start": digest_of(weight for layer in net.body for weight in layer.weights) if net.is_trained else "random",
         "normalization": {w.name: w.numpy().tolist() for w in normalization if w.name in net.card.given},
     }
 
@@ -50,7 +50,7 @@ def _of_users(net: Net, size: tuple[int, int]) -> dict[str, Any]:
     averages = [weight for layer in net.norms for weight in (layer.moving_mean, layer.moving_variance)]
     return {
         "layers": hashlib.sha256(json.dumps(configs, sort_keys=True).encode()).hexdigest()[:16],
-        "start": _digest(averages) if net.is_trained else "random",
+        "start": digest_of(averages) if net.is_trained else "random",
         "outputs": _outputs(net, size),
     }
 
@@ -77,7 +77,7 @@ def _has_learned(layer: keras.Layer) -> bool:
     return any(weight.name == "bias" and len(np.unique(weight.numpy())) > 1 for weight in layer.weights)
 
 
-def _digest(weights: Iterable[keras.Variable]) -> str:
+def digest_of(weights: Iterable[keras.Variable]) -> str:
     digest = hashlib.sha256()
     for weight in weights:
         digest.update(weight.numpy().tobytes())

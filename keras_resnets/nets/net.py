@@ -85,6 +85,10 @@ class Net:
             raise UsageError(f"The model must take one batch of (height, width, channels), and not {shape}.")
         return tuple(shape[1:])
 
+    @property
+    def takes_any_size(self) -> bool:
+        return self.input_shape[:2] == (None, None)
+
     @cached_property
     def output_shape(self) -> tuple[Any, ...]:
         with deep_recursion():
@@ -365,6 +369,10 @@ class ChainNet(Net):
             keras.activations.linear,
             keras.activations.log_softmax,
         )
+
+    @property
+    def takes_any_size(self) -> bool:
+        return self.model.architecture.takes_any_size
 
     @property
     def has_features(self) -> bool:

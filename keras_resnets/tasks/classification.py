@@ -73,7 +73,9 @@ def _cross_entropy(logits: Tensor, labels: Tensor, smoothing: float) -> Tensor:
     from keras import ops
 
     logarithms = ops.log_softmax(ops.pad(logits, ((0, 0), (1, 0))) if logits.shape[1] == 1 else logits)
-    targets = ops.cast(labels[:, None] == ops.arange(logarithms.shape[1], dtype="int32")[None, :], "float32")
+    is_soft = len(labels.shape) == 2  # as a teacher's are
+    classes = ops.arange(logarithms.shape[1], dtype="int32")[None, :]
+    targets = labels if is_soft else ops.cast(labels[:, None] == classes, "float32")
     return -(1 - smoothing) * ops.sum(targets * logarithms, axis=1) - smoothing * ops.mean(logarithms, axis=1)
 
 

@@ -63,10 +63,13 @@ class TrainingBatches:
     def __init__(
         self, images: Dataset, labels: np.ndarray, recipe: Recipe, sharding: Sharding, seed: int, colours: Colours
     ) -> None:
+        """`labels` are as the step takes them, and may be a teacher's."""
         self.images, self.labels = images, labels
         self.recipe, self.sharding, self.seed, self.colours = recipe, sharding, seed, colours
         self.per_epoch = math.ceil(len(labels) / sharding.batch_size)
-        self._shares = (class_weights(labels, recipe.balance) / sharding.batch_size).astype(np.float32)
+        self._shares = (
+            class_weights(labels if labels.ndim == 1 else images.labels, recipe.balance) / sharding.batch_size
+        ).astype(np.float32)
         self._fill = (255 * colours.mean).astype(np.float32)
         self._first_order = _order(seed, 0, len(labels))
 

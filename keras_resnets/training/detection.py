@@ -24,12 +24,11 @@ def fit_detector(net: Net, manifest: Manifest, features_of: Callable[[Manifest],
     for_axes = _evenly(for_axes, int(np.clip(len(train) // 10, *_FOR_AXES)))
     spare = _evenly(spare, _FOR_THRESHOLD[0] - len(val))
     features = features_of(train.take(np.concatenate([for_axes, spare])))
-    if not features.size:  # the model does not call its last layer
-        return None
     others = [features[len(for_axes) :]]
     if len(val):
         others.append(features_of(val.take(_evenly(np.arange(len(val)), _FOR_THRESHOLD[1]))))
-    return Detector.fit(features[: len(for_axes)], np.concatenate(others), net.features_digest)
+    parts = [part[np.isfinite(part).all(axis=1)] for part in (features[: len(for_axes)], np.concatenate(others))]
+    return Detector.fit(parts[0], parts[1], net.features_digest) if all(part.size for part in parts) else None
 
 
 def _evenly(numbers: np.ndarray, most: int) -> np.ndarray:

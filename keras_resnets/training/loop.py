@@ -16,8 +16,10 @@ from keras_resnets.errors import DivergedError, UnreadableError
 from keras_resnets.recipes import Phase
 from keras_resnets.training.batches import TrainingBatches
 from keras_resnets.training.callbacks import Callbacks
+from keras_resnets.training.engines import Engine
 from keras_resnets.training.run import RunFolder
 from keras_resnets.training.scoring import Scorer
+from keras_resnets.training.step import Step
 
 CHECKPOINT_SECONDS = 120
 GLANCE = 2000  # test images that are scored after an epoch, until the last
@@ -31,6 +33,8 @@ class Loop:
 
     def __init__(
         self,
+        engine: Engine,
+        step: Step,
         scorer: Scorer,
         batches: TrainingBatches,
         folder: RunFolder,
@@ -38,11 +42,11 @@ class Loop:
         tracing: Callable[[], AbstractContextManager[None]],
     ) -> None:
         self.scorer, self.batches, self.folder, self.callbacks = scorer, batches, folder, callbacks
-        self.engine, self.recipe, self.metric = scorer.engine, scorer.step.recipe, scorer.step.task.metric
+        self.engine, self.step, self.recipe, self.metric = engine, step, step.recipe, step.task.metric
         self.steps = self.recipe.length(batches.per_epoch)
         self.epochs = math.ceil(self.steps / batches.per_epoch)
-        self.state = folder.load_checkpoint(scorer.step.first_state())
-        self.engine.start(scorer.step, self.state | scorer.step.constants())
+        self.state = folder.load_checkpoint(step.first_state())
+        self.engine.start(step, self.state | step.constants())
         self.position = int(self.engine.read("step"))  # the chief's, on every worker
         self._tracing, self._signal = tracing, 0
         self._steady_steps, self._steady_seconds = 0, 0.0
@@ -72,11 +76,6 @@ class Loop:
                 self.callbacks.call("on_train_end", _logs(self.folder.history[-1] if self.folder.history else {}))
                 self.scorer.forget()
                 self._checkpoint(ended=True)
-
-    def score(self, split: str, temperature: float = 1.0, most: int | None = None) -> dict[str, Any]:
-        scores = self.scorer.score(split, temperature, most)
-        self._check_finite(scores["loss"])
-        return scores
 
     @property
     def images_per_second(self) -> float | None:
@@ -128,7 +127,7 @@ class Loop:
                 self.engine.train(placed, self.recipe.rate(*when), self.recipe.thaw(*when), self._signal, phase)
             self.position += 1
             self._traced.add(phase)
-        self._check_finite(self.engine.read("totals"))
+        self.check_finite(self.engine.read("totals"))
         if traced == len(self._traced):
             self._steady_steps += count
             self._steady_seconds += time.perf_counter() - started
@@ -146,7 +145,8 @@ class Loop:
         said = [f"loss {train['loss']:.4f}", *([f"accuracy {train['accuracy']:.2%}"] if "accuracy" in train else [])]
         if split := next(iter(self.scorer.held_out), None):
             is_glance = split == "test" and self.position < self.steps and not self.callbacks.stop
-            scores = self.score(split, most=GLANCE if is_glance else None)
+            scores = self.scorer.score(split, most=GLANCE if is_glance else None)
+            self.check_finite(scores["loss"])
             held_out = {f"{split}_{name}": scores[name] for name in ("loss", metric.name)}
             said.append(f"{split} {metric.title} {metric.show(scores[metric.name])}")
         row = {
@@ -167,7 +167,7 @@ class Loop:
 
     def _checkpoint(self, *rows: dict[str, Any], ended: bool = False) -> None:
         state = {name: self.engine.read(name) for name in self.state}
-        self._check_finite(*state.values())
+        self.check_finite(*state.values())
         self.state = state
         self.folder.history += rows
         if self.callbacks:
@@ -176,7 +176,7 @@ class Loop:
         self.folder.save_checkpoint(state)
         self._saved_at = time.monotonic()
 
-    def _check_finite(self, *arrays: np.ndarray) -> None:
+    def check_finite(self, *arrays: np.ndarray) -> None:
         if not all(np.isfinite(array).all() for array in arrays):
             raise DivergedError(
                 f"The loss became NaN or infinite at step {self.position:,}, so the run has stopped. It keeps its "

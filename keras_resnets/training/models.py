@@ -44,6 +44,7 @@ class Profile(NamedTuple):
     asked_size: tuple[int, int] | None
     suits_imagenet_weights: bool
     is_benchmark: bool  # whose splits the papers took as they are
+    head: str | None = None  # which a trained net must get
 
     @classmethod
     def of(cls, data: Data, image_size: ImageSize | None) -> "Profile":
@@ -138,7 +139,7 @@ def needs_of(net: Net, size: tuple[int, int]) -> recipes.Needs:
         return net.model.architecture
     shape = (*size, net.input_shape[2])
     stem = "cifar" if max(shape[:2]) <= SMALL_IMAGE else "imagenet"
-    return recipes.Outline(shape, stem, takes_any_size=net.input_shape[:2] == (None, None))
+    return recipes.Outline(shape, stem, takes_any_size=net.takes_any_size)
 
 
 def _new(keywords: dict[str, Any] | None, profile: Profile) -> ResNet:
@@ -162,13 +163,13 @@ def _refit(model: ResNet, profile: Profile) -> ResNet:
     is_blank = not (model.is_trained or model.class_names)
     has_classes = arch.include_top and labels.order_for(model.card, arch.classes, profile)
     has_ending = arch.classifier_activation in profile.task.activations
-    keeps_head = bool(is_blank or has_classes) and has_ending
+    keeps_head = bool(is_blank or has_classes) and has_ending and profile.head in (None, arch.head)
     if keeps_head and shape == arch.input_shape:
         return model
     arch = replace(arch, input_shape=shape, include_top=True)
     trained = trained_of(model)
     if not keeps_head:
-        arch = replace(arch, classes=len(profile.classes))
+        arch = replace(arch, classes=len(profile.classes), head=profile.head or arch.head)
     if not keeps_head and (not has_ending or model.card.task != profile.task.name):
         arch = replace(arch, classifier_activation=profile.task.activations[0])
     copy = ResNet(arch, prefix=model.prefix, customizations=trained.customizations_for(arch, keeps_head))
@@ -185,6 +186,8 @@ def _inherit_classes(old: ResNet, new: ResNet, profile: Profile) -> bool:
     """Give a fresh head the old one's weights for the classes that both have. Whether there are any."""
     shared, source, head = labels.shared(old.card, profile), net_of(old).head, net_of(new).head
     if not (shared and source and head and source.units == len(old.class_names or ())) or profile.task.is_scaled:
+        return False
+    if old.architecture.head != new.architecture.head:
         return False
     values = head.get_weights()
     for fresh, learned in zip(values, source.get_weights(), strict=True):

@@ -25,11 +25,13 @@ from keras_resnets.nets import identity
 from keras_resnets.nets.architecture import expand
 from keras_resnets.nets.net import Net
 from keras_resnets.recipes import Recipe
-from keras_resnets.tasks import CLASSIFICATION, Task
+from keras_resnets.tasks import CLASSIFICATION, Task, task_named
 from keras_resnets.training.scale import Scale
 
 MANY_IMAGES = 5000  # from here on, the steps that a recipe saves repay the tracing that it costs
 FEW_EPOCHS = 16  # in fewer, a net cannot overfit so many
+
+_OPTIONAL = ("folds", "teacher", "unlabelled")  # settings that a run may lack
 
 Record = dict[str, Any]
 
@@ -47,6 +49,10 @@ class Request:
     validates: bool = False  # a callback watches the validation split
     folds: int | None = None
     is_a_fold: bool = False  # whose training images may lack a rare class
+
+    @property
+    def name(self) -> str | None:
+        return self.recipe.name if isinstance(self.recipe, Recipe) else self.recipe
 
     @property
     def asked(self) -> dict[str, Any] | None:
@@ -69,12 +75,24 @@ class Plan:
     scale: Scale
     scales_head: bool
     settings: dict[str, Any]
+    unlabelled: Manifest | None = None
+
+    @property
+    def task(self) -> Task:
+        return task_named(self.card.task)
+
+    def taught(self, teacher: str, unlabelled: Manifest | None) -> "Plan":
+        """By the teacher of this digest, and on these images too."""
+        images = unlabelled and unlabelled.fingerprint(())
+        seen = self.card.seen.including(unlabelled.seen()) if unlabelled else self.card.seen
+        settings = self.settings | {"teacher": teacher, "unlabelled": images or None}
+        return replace(self, card=replace(self.card, seen=seen), settings=settings, unlabelled=unlabelled or None)
 
     def extends(self, folder: Path, stored: Record) -> bool:
         """Whether it is a finished run's with another length. Any other difference from a stored run is an error."""
         if not stored:
             return False
-        settings: dict[str, Any] = {"folds": None} | with_defaults(stored["settings"])
+        settings: dict[str, Any] = dict.fromkeys(_OPTIONAL) | with_defaults(stored["settings"])
         if settings["start"] == "random" != self.settings["start"]:
             raise UsageError(
                 f"{folder} was made with other settings: its start was a new model, and this one is trained. To "
@@ -113,10 +131,14 @@ def choose_recipe(
     """
     if isinstance(request.recipe, Recipe):
         return request.recipe.replace(**request.changes)
-    if request.recipe == "finetune" and not is_trained:
-        raise UsageError("The finetune recipe needs a trained model to start from, such as --weights imagenet.")
+    if request.recipe in ("finetune", "probe") and not is_trained:
+        raise UsageError(
+            f"The {request.recipe} recipe needs a trained model to start from, such as --weights imagenet."
+        )
     recipe = recipes.get(request.recipe or ("finetune" if is_trained else "fast"), needs)
     fitted: dict[str, Any] = {}
+    if recipe.is_probe and (idle := request.changes.keys() - set(recipes.OF_A_PROBE)):
+        raise UsageError(f"A probe takes one pass, so it has no {some(idle)}. To train it on, give its run as --model.")
     if recipe.name != "paper":  # a small set needs small batches, to get enough steps from its epochs
         fitted["batch_size"] = min(recipe.batch_size, 2 ** int(np.log2(max(images / 10, 8))))
     if images < MANY_IMAGES or accelerated:  # a GPU compiles each size anew, for each device
@@ -127,6 +149,8 @@ def choose_recipe(
         fitted |= recipes.FOR_IMBALANCE
     if request.validates:  # a score after small images would mislead the callbacks
         fitted["sizes"] = (1.0,)
+    if task.is_scaled and recipe.is_probe:  # numbers are noisier than classes
+        fitted["weight_decay"] = 5 * recipe.weight_decay
     if task.is_scaled:  # each of these would change an angle, a place, a size or a brightness
         fitted |= {"flip": False, "shift": 0, "zoom": None, "sizes": (1.0,), "colour_noise": 0.0, "views": "center"}
     return recipe.replace(**fitted).replace(**request.changes)
@@ -173,7 +197,7 @@ def resolve(
     train = manifest.split("train")
     if not request.is_a_fold:
         check_classes(data, train.labels)
-    if recipe.sizes != (1,) and not (net.chain or net.input_shape[:2] == (None, None)):
+    if recipe.sizes != (1,) and not net.takes_any_size:
         raise UsageError("The recipe's sizes need a model that takes images of any size.")
     if stored:
         pixel_range = stored["settings"]["transform"].get("pixel_range")

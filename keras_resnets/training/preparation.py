@@ -1,7 +1,7 @@
 """From a request to a plan, and from the plan to batches. Nothing here changes the model or the run folder."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 
@@ -13,20 +13,22 @@ from keras_resnets.data.scanning import Keep, is_read
 from keras_resnets.data.splits import strata_of
 from keras_resnets.errors import UnreadableError, UsageError
 from keras_resnets.images.pixels import Pixels
-from keras_resnets.images.reading import Reader, TrainingReader, can_convert, each
+from keras_resnets.images.reading import Reader, Source, TrainingReader, can_convert, each
 from keras_resnets.images.transform import Transform
 from keras_resnets.inference.unseen import note_unknown_groups
 from keras_resnets.metadata import Seen
 from keras_resnets.migration import runs
 from keras_resnets.nets.net import Net
 from keras_resnets.recipes import Recipe
-from keras_resnets.training import plan, sharding
+from keras_resnets.training import plan, sharding, teaching
 from keras_resnets.training.batches import Colours, TrainingBatches
 from keras_resnets.training.engines import Engine
 from keras_resnets.training.models import Profile, needs_of
 from keras_resnets.training.plan import Plan, Record, Request
 from keras_resnets.training.run import RunFolder
 from keras_resnets.training.sharding import Sharding
+from keras_resnets.training.teachers import Teacher
+from keras_resnets.training.teaching import Lessons
 
 
 @dataclass(frozen=True)
@@ -40,18 +42,25 @@ class Prepared:
     def as_evaluated(self, rows: Manifest) -> Dataset:
         return Dataset(rows, Reader(self.plan.card.transform, self.channels), self.cache)
 
+    def held_out(self) -> dict[str, Dataset]:
+        manifest = self.plan.manifest
+        return {name: self.as_evaluated(manifest.split(name)) for name in manifest.counts if name != "train"}
 
-class Fed(NamedTuple):
-    batches: TrainingBatches
-    held_out: dict[str, Dataset]
 
-
-def prepare(request: Request, data: Data, profile: Profile, net: Net, engine: Engine, folder: RunFolder) -> Prepared:
+def prepare(
+    request: Request,
+    data: Data,
+    profile: Profile,
+    net: Net,
+    engine: Engine,
+    folder: RunFolder,
+    teacher: Teacher | None,
+    unlabelled: Sequence[Source],
+) -> Prepared:
     """The recipe and the transform come before the scan, so that one decoding of an image also fills the cache."""
     stored, channels = folder.record, net.input_shape[2]
-    data = plan.in_order_of_outputs(data.grouped_as(net.card), net, stored)
     size = profile.size_for(net)
-    recipe = _recipe(request, data, net, size, engine, stored)
+    recipe = _recipe(request, data, len(unlabelled), net, size, engine, stored)
     transform = plan.choose_transform(request, net, size, data, recipe, stored)
     readers, cache = readers_for(transform, channels, recipe), Cache()
     streams = stored.get("streams", _would_stream(profile, readers["train"], cache))
@@ -61,30 +70,30 @@ def prepare(request: Request, data: Data, profile: Profile, net: Net, engine: En
         if not (streams and split == "train"):
             cache.offer(readers[split], digest, pixels)
 
-    seen = runs.seen_by(net.card.seen, data)
+    seen = runs.seen_by(net.card.seen, data).including(teacher.seen if teacher else Seen())
     manifest = _manifest(data, request, recipe, profile, seen, folder, engine, keep)
     is_other_column = manifest.column and not seen.groups.keys() & {"", manifest.column}
     note_unknown_groups(seen, net.card.group, data.has_groups and not is_other_column)
     _check_channels(manifest, readers["val"])
     resolved = plan.resolve(request, net, data, manifest, recipe, transform, seen, stored)
+    if teacher or len(unlabelled):
+        rows = teaching.usable(unlabelled, manifest, channels, keep) if len(unlabelled) else None
+        resolved = resolved.taught(teacher.digest if teacher else "itself", rows)
     engine.workers.check_same(resolved.settings["data"]["fingerprint"], "images, labels or splits")
     return Prepared(data, resolved, channels, cache, streams)
 
 
-def feed(prepared: Prepared, engine: Engine, stored: Record) -> Fed:
+def feed(prepared: Prepared, lessons: Lessons, engine: Engine, stored: Record) -> TrainingBatches:
     plan, cache = prepared.plan, prepared.cache
-    recipe, manifest = plan.recipe, plan.manifest
+    recipe = plan.recipe
     readers = readers_for(plan.card.transform, prepared.channels, recipe)
-    train = Dataset(manifest.split("train"), readers["train"], cache, prepared.streams and has_tf_data())
-    held_out = {name: prepared.as_evaluated(manifest.split(name)) for name in manifest.counts if name != "train"}
+    train = Dataset(lessons.rows, readers["train"], cache, prepared.streams and has_tf_data())
     is_enough = min(recipe.batch_size, len(train)) >= recipe.cpu_replicas * sharding.FEWEST_ON_A_CPU
     if is_enough and recipe.batch_size % recipe.cpu_replicas == 0 and not plan.request.sync_bn:
         engine.divide_cpu(recipe.cpu_replicas)
     shards = Sharding.of(recipe.batch_size, len(train), engine.replicas, engine.local_replicas)
     colours = Colours.stored_in(stored) or Colours.of(train)
-    return Fed(
-        TrainingBatches(train, plan.scale.targets(train.labels), recipe, shards, plan.request.seed, colours), held_out
-    )
+    return TrainingBatches(train, plan.scale.targets(lessons.targets), recipe, shards, plan.request.seed, colours)
 
 
 def readers_for(transform: Transform, channels: int, recipe: Recipe) -> dict[str, Reader]:
@@ -92,10 +101,12 @@ def readers_for(transform: Transform, channels: int, recipe: Recipe) -> dict[str
     return readers | {"train": TrainingReader(transform, channels, recipe.zoom[1])} if recipe.zoom else readers
 
 
-def _recipe(request: Request, data: Data, net: Net, size: tuple[int, int], engine: Engine, stored: Record) -> Recipe:
+def _recipe(
+    request: Request, data: Data, unlabelled: int, net: Net, size: tuple[int, int], engine: Engine, stored: Record
+) -> Recipe:
     """With its batch size, which also decides how many of the devices the engine uses."""
     labels = data.split("train").labels
-    images, counts = len(labels), np.unique(strata_of(labels), return_counts=True)[1]
+    images, counts = len(labels) + unlabelled, np.unique(strata_of(labels), return_counts=True)[1]
     recipe = plan.choose_recipe(
         request, needs_of(net, size), net.is_trained, images, data.task, engine.accelerated, counts.max() / counts.min()
     )

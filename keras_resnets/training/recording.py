@@ -1,5 +1,6 @@
 """What a run says and records as it begins and as it ends."""
 
+from dataclasses import replace
 from typing import Any
 
 from keras_resnets._backend import hardware
@@ -9,35 +10,27 @@ from keras_resnets.inference.evaluation import score
 from keras_resnets.inference.keras_models import classifier_of
 from keras_resnets.migration.models import FORMAT
 from keras_resnets.nets.net import Net
+from keras_resnets.training.detection import fit_detector
 from keras_resnets.training.folds import score_of_folds
-from keras_resnets.training.loop import Loop
 from keras_resnets.training.preparation import Prepared
 from keras_resnets.training.run import RunFolder, versions
+from keras_resnets.training.scale import Scale
+from keras_resnets.training.scoring import Scorer
 from keras_resnets.training.summary import summary
 
 
-def begin(prepared: Prepared, net: Net, policy: str, loop: Loop) -> None:
-    """Say what was found and chosen, and record it."""
-    plan, data, engine = prepared.plan, prepared.data, loop.engine
-    batch_size = loop.batches.sharding.batch_size
+def begin(prepared: Prepared, net: Net, folder: RunFolder, how: str, **fields: Any) -> None:
+    """Say what was found and chosen, and record it with these fields."""
+    plan, data = prepared.plan, prepared.data
     for line in summary(data, plan.manifest):
         note(line)
+    if plan.unlabelled is not None:
+        note(f"{len(plan.unlabelled):,} more images train on the teacher's answers alone.")
     start = "from scratch" if plan.settings["start"] == "random" else "from trained weights"
-    unused = f" ({engine.unused} more would leave each too few images)" if engine.unused else ""
-    note(
-        f"Training {net.name} on {data.name} by the {plan.recipe.name} recipe, {start}, in batches of {batch_size}, "
-        f"in {policy}, on {', '.join(engine.devices)}{unused}."
-    )
+    note(f"Training {net.name} on {data.name} by the {plan.recipe.name} recipe, {start}, {how}.")
     hardware.note_idle_gpu()
-    record_plan(prepared, net, loop.folder)
-    loop.folder.update(
-        precision=policy,
-        xla=engine.xla,
-        devices=engine.devices,
-        replicas=engine.replicas,
-        batch_size=batch_size,
-        colours=loop.batches.colours.plain(),
-    )
+    record_plan(prepared, net, folder)
+    folder.update(**fields)
 
 
 def record_plan(prepared: Prepared, net: Net, folder: RunFolder) -> None:
@@ -57,25 +50,47 @@ def record_plan(prepared: Prepared, net: Net, folder: RunFolder) -> None:
     )
 
 
-def conclude(prepared: Prepared, net: Net, loop: Loop, results: dict[str, Any], has_diverged: bool) -> None:
+def finish(prepared: Prepared, net: Net, scorer: Scorer, temperature: float | None) -> dict[str, Any]:
+    """Give the trained model its temperature, unless the folds have, and its detector. Gives its scores."""
+    plan = prepared.plan
+    temperature = temperature or 1.0
+    if plan.recipe.calibrate and "val" in scorer.held_out and net.head and not plan.task.is_scaled:
+        temperature = scorer.temperature()
+    results = {split: scorer.score(split, temperature) for split in scorer.held_out}
+    detector = fit_detector(net, plan.manifest, lambda rows: scorer.features(prepared.as_evaluated(rows)))
+    if temperature != 1:
+        Scale(std=1 / temperature).apply(net.head)
+    net.card = replace(net.card, temperature=temperature, detector=detector)
+    return results
+
+
+def conclude(
+    prepared: Prepared,
+    net: Net,
+    folder: RunFolder,
+    scorer: Scorer,
+    results: dict[str, Any],
+    has_diverged: bool = False,
+    **fields: Any,
+) -> None:
     """A run that diverged has no results. The record comes last, as it says that all else is there."""
-    plan, folder = prepared.plan, loop.folder
+    plan = prepared.plan
     views = plan.recipe.views
     folder.save_model(net)
     for name in results if folder.is_chief and views != "center" else ():
-        rows = plan.manifest.split(name).take(loop.scorer.held_out[name].still_readable())
+        rows = plan.manifest.split(name).take(scorer.held_out[name].still_readable())
         found = score(classifier_of(net, "float32"), Split(rows.sources.tolist(), rows.labels), views)
-        results[name][f"{views}_{loop.metric.name}"] = getattr(found, loop.metric.name)
+        results[name][f"{views}_{scorer.metric}"] = getattr(found, scorer.metric)
     if plan.request.folds and not has_diverged:
         results["folds"] = score_of_folds(plan, prepared.data, folder)
-    for name in results.keys() & loop.scorer.held_out.keys():
+    for name in results.keys() & scorer.held_out.keys():
         if plan.card.seen.holds(plan.manifest.split(name).digests, "ranked").any():
             results[name]["chose_the_model"] = True
-            note(f"A callback or a search chose the model by the {name} images, so their score may flatter it.")
+            note(f"A callback, a search or shrink chose the model by the {name} images, so their score may flatter it.")
     folder.update(
         status="diverged" if has_diverged else "finished",
-        images_per_second=loop.images_per_second,
         last_epoch=folder.history[-1] if folder.history else {},
         temperature=net.card.temperature,
         results=results,
+        **fields,
     )

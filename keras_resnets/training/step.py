@@ -25,6 +25,12 @@ _FIRST_LOSS_SCALE, _LOSS_SCALE_PATIENCE = 2.0**15, 2000
 _USUAL_KERNEL = 0.02  # as in torchvision's ResNets
 
 
+def logit_offsets(labels: np.ndarray, classes: int, adjustment: float) -> np.ndarray:
+    """See `Recipe.logit_adjustment`. The first class's is 0."""
+    counts = np.bincount(labels, minlength=classes).clip(1) if labels.ndim == 1 else np.ones(classes)
+    return (adjustment * np.log(counts / counts[0])).astype(np.float32)
+
+
 class Step:
     def __init__(
         self, flat: FlatNet, recipe: Recipe, task: Task, replicas: int, scales_loss: bool, labels: np.ndarray
@@ -34,11 +40,8 @@ class Step:
         self.replicas, self.scales_loss = replicas, scales_loss
         self.optimizer = OPTIMIZERS[recipe.optimizer]
         self._stages_to_go = flat.stages_to_go()
-        self._offsets = None
-        if recipe.logit_adjustment and labels.ndim == 1:
-            counts = np.bincount(labels, minlength=task.classes_of(flat.net.classes)).clip(1)
-            offsets = (recipe.logit_adjustment * np.log(counts / counts[0])).astype(np.float32)
-            self._offsets = offsets[-flat.net.classes :]  # one output is the second class against the first
+        offsets = logit_offsets(labels, task.classes_of(flat.net.classes), recipe.logit_adjustment)
+        self._offsets = offsets[-flat.net.classes :]  # one output is the second class against the first
 
     def first_state(self) -> Arrays:
         """All that a checkpoint holds of a run that has not begun."""
@@ -83,7 +86,7 @@ class Step:
         def objective(weights: Tensor) -> tuple[Tensor, tuple[Tensor, Tensor]]:
             values = Vectors(weights, state["averages"], self.flat.seeds(batch["seed"]))
             (logits, _), averages, penalties = self.flat(values, images, training=True, head_only=phase.head_only)
-            adjusted = logits if self._offsets is None else logits + self._offsets
+            adjusted = logits + self._offsets if self._offsets.any() else logits
             loss = 0.0
             for whose in ("", "partner_") if recipe.mixup or recipe.cutmix else ("",):
                 losses = self.task.loss(adjusted, batch[f"{whose}labels"], recipe.label_smoothing)
@@ -134,8 +137,10 @@ class Step:
 
     def _totals(self, logits: Tensor, labels: Tensor) -> Tensor:
         """The loss without smoothing, the correct answers if each image has one label, and the images."""
+        is_soft = len(labels.shape) == 2 and self.task.metric.name == "accuracy"
+        truth = ops.cast(ops.argmax(labels, axis=1), "int32") if is_soft else labels
         best = logits[:, 0] > 0 if logits.shape[1] == 1 else ops.argmax(logits, axis=1)
-        correct = ops.cast(ops.cast(best, "int32") == labels, "float32") if len(labels.shape) == 1 else 0.0
+        correct = ops.cast(ops.cast(best, "int32") == truth, "float32") if len(truth.shape) == 1 else 0.0
         return ops.stack([ops.sum(self.task.loss(logits, labels, 0.0)), ops.sum(correct), float(labels.shape[0])])
 
 

@@ -12,31 +12,27 @@ from typing import Any, NamedTuple
 import keras
 
 from keras_resnets._backend import hardware, startup
-from keras_resnets._support import files
+from keras_resnets._support import files, records
 from keras_resnets._support.progress import note
 from keras_resnets.data import Data, holdout, load_data
 from keras_resnets.data.sources import Columns
-from keras_resnets.errors import DivergedError, UsageError, check_count
-from keras_resnets.nets.layers import overriding
-from keras_resnets.nets.model import ResNet
+from keras_resnets.errors import UsageError, check_choice, check_count
+from keras_resnets.inference.reading import as_sources
 from keras_resnets.nets.net import Net
-from keras_resnets.recipes import CPU_REPLICAS, FAST, Recipe
-from keras_resnets.tasks import task_named
+from keras_resnets.recipes import CPU_REPLICAS, FAST, PROBE, Recipe
 from keras_resnets.training import engines, recording
-from keras_resnets.training.batches import Colours
-from keras_resnets.training.callbacks import Callbacks, need_validation
-from keras_resnets.training.detection import fit_detector
+from keras_resnets.training.callbacks import need_validation
+from keras_resnets.training.descent import descend
 from keras_resnets.training.engines import Engine
-from keras_resnets.training.flat import FlatNet
 from keras_resnets.training.folds import cross_validate
-from keras_resnets.training.loop import Loop
 from keras_resnets.training.models import ImageSize, Profile, choose_model, pretrained_for_photos
-from keras_resnets.training.plan import Plan, Request, changes_of, check_classes
-from keras_resnets.training.preparation import Fed, Prepared, feed, prepare
+from keras_resnets.training.plan import Request, changes_of, check_classes, in_order_of_outputs
+from keras_resnets.training.preparation import Prepared, prepare
+from keras_resnets.training.probing import check_can_probe, probe
 from keras_resnets.training.run import Run, RunFolder, peek
-from keras_resnets.training.scale import Scale
-from keras_resnets.training.scoring import Scorer
-from keras_resnets.training.step import Step
+from keras_resnets.training.teachers import Teacher, open_teacher
+from keras_resnets.training.teaching import lessons_of
+from keras_resnets.zoo.loading import load_model
 
 MAX_FOLDS = 100
 
@@ -66,6 +62,8 @@ def train(
     xla: bool | None = None,
     sync_bn: bool = False,
     folds: int | None = None,
+    teacher: Any = None,
+    unlabelled: Any = None,
 ) -> Run:
     """Train a model into a run folder, or continue the run that is there.
 
@@ -79,7 +77,7 @@ def train(
         label: As for `load_data`, as are `task`, `group`, `separator` and `images`.
         weights: The weights to start from, as the builders take them, or `"none"`. With no model and no recipe
             either, your own images of more than 64 pixels start from ImageNet weights.
-        recipe: `"fast"`, `"paper"`, `"finetune"` or a `Recipe`. The default is `"finetune"` for a model
+        recipe: `"fast"`, `"paper"`, `"finetune"`, `"probe"` or a `Recipe`. The default is `"finetune"` for a model
             that is already trained, and otherwise `"fast"`.
         epochs: In place of the recipe's. Its schedule is stretched to fit. More than a finished run has extend it.
         batch_size: In place of the recipe's. It counts the images on all devices together, and must divide among
@@ -101,12 +99,17 @@ def train(
             XLA off.
         folds: Cross-validate in so many folds first. The model then learns all the training images, and `evaluate`
             scores each of them by the fold that did not.
+        teacher: Anything that `predict` takes as its model, or a table with a file and each class's probability in a
+            row. Its answers are half of a labelled image's target, and all of an unlabelled one's.
+        unlabelled: More images, as `predict` takes them. Without a `teacher`, the same run on the labelled images
+            alone becomes one. By default, they are those of the teacher's table that the data lacks.
 
     Raises:
         UsageError: If the folder holds a run with other settings, or is in use. The model is then as it was.
         DivergedError: If the loss stops being finite.
     """
     check_count("seed", seed, low=0, high=2**32 - 1)
+    check_choice("precision", precision, hardware.PRECISIONS)
     engines.connect_workers(strategy)
     data = load_data(data, label=label, task=task, group=group, separator=separator, images=images)
     changes = changes_of(changes, epochs=epochs, batch_size=batch_size, learning_rate=lr)
@@ -115,9 +118,13 @@ def train(
         check_count("folds", folds, low=2, high=MAX_FOLDS)
         if callbacks or os.environ.get("TF_CONFIG"):
             raise UsageError("folds works on one machine, and without callbacks, which would mix the folds' results.")
+    if isinstance(unlabelled, Iterator):
+        unlabelled = list(unlabelled)
     check_classes(data, data.split("train").labels)
     request = Request(recipe, changes, resize, precision, seed, sync_bn, validates, folds)
-    return _train(request, _Means(model, weights, image_size, callbacks or (), strategy, xla), data, out)
+    return _train(
+        request, _Means(model, weights, image_size, callbacks or (), strategy, xla, teacher, unlabelled), data, out
+    )
 
 
 class _Means(NamedTuple):
@@ -129,45 +136,38 @@ class _Means(NamedTuple):
     callbacks: Sequence[keras.callbacks.Callback]
     strategy: Any
     xla: bool | None
+    teacher: Any
+    unlabelled: Any
 
 
 def _train(request: Request, means: _Means, data: Data, out: files.PathLike | None) -> Run:
     """Open the run, scan, split and resolve, compare with what is stored, apply to the model, and loop."""
-    profile = Profile.of(data, means.image_size)
+    profile = Profile.of(data, means.image_size)._replace(head="three_stages" if request.name == PROBE.name else None)
     engine = _start_engine(request, profile, means.weights, means.strategy, means.xla)
-    policy = hardware.choose_policy(request.precision, engine.xla)
     keras.utils.set_random_seed(int(request.seed))
     net = _starting_model(means.model, means.weights, request, profile, engine, out)
-    path = _folder(out, data.name, net.name)
+    path = _folder(out, data.name, net.name + "-probe" * bool(profile.head))
 
     with RunFolder.open(path, engine) as folder:
-        prepared = prepare(request, data, profile, net, engine, folder)
+        data = in_order_of_outputs(data.grouped_as(net.card), net, folder.record)
+        teacher = None if means.teacher is None else open_teacher(means.teacher, data, means.unlabelled)
+        unlabelled = (teacher.images if teacher else ()) if means.unlabelled is None else as_sources(means.unlabelled)
+        prepared = prepare(request, data, profile, net, engine, folder, teacher, unlabelled)
         plan = prepared.plan
+        if plan.recipe.is_probe:
+            check_can_probe(net, means.callbacks)
         is_longer = plan.extends(path, folder.record)
-        temperature = _train_folds(request, means, prepared, net, folder) if request.folds else None
-        fed = feed(prepared, engine, folder.record)
-        with net.undone_on_error():
-            _apply(plan, net, fed.batches.colours)
-            loop = _loop(plan, net, engine, policy, folder, means.callbacks, fed)
-            if is_longer:
-                folder.keep_result(loop.position, loop.steps)
-            was_finished = folder.is_finished and not is_longer
-            if not was_finished:
-                recording.begin(prepared, net, policy, loop)
-            results, failure = _finish(plan, net, loop, temperature)
-            if not failure:
-                detector = fit_detector(
-                    net, plan.manifest, lambda rows: loop.scorer.features(prepared.as_evaluated(rows))
-                )
-                net.card = replace(net.card, detector=detector)
-        if not (was_finished and folder.has_tables):
-            folder.save_tables()
-        if was_finished:
+        if plan.recipe.is_probe and folder.is_finished:
             note(f"{path} holds this run, finished.")
+            return Run(path, load_model(path), [folder.record["last_epoch"]], folder.record)
+        temperature = _train_folds(request, means, prepared, net, folder) if request.folds else None
+        if plan.unlabelled and not teacher:
+            teacher = _train_teacher(request, means, prepared, net, folder)
+        lessons = lessons_of(teacher, plan.manifest.split("train"), plan.unlabelled, len(data.classes))
+        if plan.recipe.is_probe:
+            probe(prepared, lessons, net, folder, temperature)
         else:
-            recording.conclude(prepared, net, loop, results, has_diverged=bool(failure))
-    if failure:
-        raise failure
+            descend(prepared, lessons, net, folder, temperature, engine, means.callbacks, is_longer)
     return Run(path, net.model, folder.history, folder.record)
 
 
@@ -186,6 +186,8 @@ def _start_engine(request: Request, profile: Profile, weights: Any, strategy: An
 
 def _starting_model(model: Any, weights: Any, request: Request, profile: Profile, engine: Engine, out: Any) -> Net:
     """Photos start from ImageNet weights, unless their folder holds a run that began from scratch by default."""
+    if model is None and weights is None and request.name == PROBE.name:
+        return pretrained_for_photos(profile)
     if model is None and weights is None and request.recipe is None and profile.suits_imagenet_weights:
         folder = _folder(out, profile.name, profile.name_from_scratch)
         if engine.share(peek(folder)).get("defaults", {}).get("weights") != "none":
@@ -197,75 +199,26 @@ def _folder(out: files.PathLike | None, data: str, model: str) -> Path:
     return files.as_path(out or Path("runs", f"{data}-{model}"))
 
 
-def _train_folds(request: Request, means: _Means, prepared: Prepared, net: Net, folder: RunFolder) -> float:
-    """Each starts from a copy of the last run's start, so that all have one size, one net and one order of classes."""
-    numbers = holdout.folds_of(prepared.plan.manifest.split("train"), request.folds or 0)
+@contextmanager
+def _from_the_start(means: _Means, prepared: Prepared, net: Net, folder: RunFolder) -> Iterator[_Means]:
+    """For runs inside this one. Each starts from a copy of its start, and so has its size, net and order of classes."""
     if not folder.record:
         recording.record_plan(prepared, net, folder)
-    request = replace(request, folds=None, is_a_fold=True)
     with tempfile.TemporaryDirectory() as scratch:
         net.save(start := Path(scratch, "start.keras"))
-        means = means._replace(model=start, weights=None, image_size=prepared.plan.card.transform.size)
-        return cross_validate(prepared.plan, prepared.data, numbers, folder, partial(_train, request, means))
+        yield means._replace(model=start, weights=None, image_size=prepared.plan.card.transform.size, callbacks=())
 
 
-def _apply(plan: Plan, net: Net, colours: Colours) -> None:
-    """The first change to the model. A new one takes its normalisation from the images, unless it was given one."""
-    is_new = isinstance(net.model, ResNet) and not net.is_trained
-    net.card = plan.card
-    if plan.scales_head:
-        plan.scale.apply(net.head)
-    if is_new:
-        estimates = {"mean": colours.mean, "std": colours.std}
-        net.model.normalize_with(**{name: value for name, value in estimates.items() if name not in plan.card.given})
+def _train_folds(request: Request, means: _Means, prepared: Prepared, net: Net, folder: RunFolder) -> float:
+    numbers = holdout.folds_of(prepared.plan.manifest.split("train"), request.folds or 0)
+    request = replace(request, folds=None, is_a_fold=True)
+    with _from_the_start(means, prepared, net, folder) as inner:
+        return cross_validate(prepared.plan, prepared.data, numbers, folder, partial(_train, request, inner))
 
 
-def _loop(
-    plan: Plan, net: Net, engine: Engine, policy: str, folder: RunFolder, callbacks: Sequence[Any], fed: Fed
-) -> Loop:
-    tracing = partial(_training_mode, plan, net, policy)
-    with tracing():
-        # Synchronised BN exchanges sums between replicas, which a loop or a skipped branch cannot hold.
-        flat = FlatNet(net, None if plan.request.sync_bn else engine.scan, plan.scale)
-    scales_loss = policy == "mixed_float16"
-    step = Step(flat, plan.recipe, task_named(plan.card.task), engine.replicas, scales_loss, fed.batches.labels)
-    scorer = Scorer(engine, step, fed.held_out, fed.batches.sharding)
-    return Loop(scorer, fed.batches, folder, Callbacks(callbacks, engine, flat), tracing)
-
-
-def _finish(plan: Plan, net: Net, loop: Loop, temperature: float | None) -> tuple[dict[str, Any], DivergedError | None]:
-    """Leaves the result in the model. Gives its scores on each held-out split, or else why there are none.
-
-    A `temperature` is that of the folds.
-    """
-    step = loop.scorer.step
-    results: dict[str, Any] = {}
-    failure = None
-    temperature = temperature or 1.0
-    try:
-        loop.finish(loop.engine.share({"step": loop.folder.first_step})["step"])
-        if plan.recipe.calibrate and "val" in loop.scorer.held_out and net.head and not step.task.is_scaled:
-            temperature = loop.scorer.temperature()
-        results = {split: loop.score(split, temperature) for split in loop.scorer.held_out}
-    except DivergedError as error:
-        failure = error
-    step.flat.unpack(loop.state)
-    if temperature != 1:
-        Scale(std=1 / temperature).apply(net.head)
-        net.card = replace(net.card, temperature=temperature)
-    return results, failure
-
-
-@contextmanager
-def _training_mode(plan: Plan, net: Net, policy: str) -> Iterator[None]:
-    """The layers as the step must trace them. The model is left as it was."""
-    recipe = plan.recipe
-    first_to_train = min(recipe.frozen_stages, max(net.backbone.values(), default=0))
-    frozen = [norm for norm in net.norms if norm in net.backbone and recipe.freeze_bn]
-    frozen += [layer for layer, stage in net.backbone.items() if stage < first_to_train and layer in net.leaves]
-    with (
-        overriding(net.body, dtype_policy=policy),
-        overriding(net.norms, synchronized=plan.request.sync_bn),
-        overriding(dict.fromkeys(frozen), trainable=False),
-    ):
-        yield
+def _train_teacher(request: Request, means: _Means, prepared: Prepared, net: Net, folder: RunFolder) -> Teacher:
+    """The same run without the unlabelled images, on the same splits."""
+    note("The labelled images train a teacher first.")
+    with _from_the_start(means, prepared, net, folder) as inner:
+        run = _train(request, inner._replace(unlabelled=None), prepared.data, folder.path / records.TEACHER)
+    return open_teacher(run.model, prepared.data, None)

@@ -41,6 +41,10 @@ class Trained:
         bias = self.tensors.get(self.name("classifier", "bias"))
         return None if bias is None else len(bias)
 
+    @property
+    def head(self) -> str:
+        return self.options.get("head", Architecture.head)
+
     def licensed(self, licence: str) -> "Trained":
         return replace(self, card=self.card and replace(self.card, licence=licence))
 
@@ -48,6 +52,8 @@ class Trained:
         """The architecture with these weights' classes and input shape, unless the caller gave others."""
         if "classes" not in given and self.classes:
             arch = replace(arch, classes=self.classes)
+        if "head" not in given:
+            arch = replace(arch, head=self.head)
         stem = self.tensors.get(self.name("stem_conv", "kernel"))
         if "input_shape" not in given and stem is not None and stem.ndim == 4:
             size = self.card.transform.size if self.card and arch.include_top else arch.input_shape[:2]
@@ -70,7 +76,7 @@ class Trained:
         """Fill every variable from a tensor and use every tensor, apart from a head for other classes."""
         model.check_fit(self.trained_with)
         arch = model.architecture
-        keep_head = keep_head and arch.include_top and arch.classes == self.classes
+        keep_head = keep_head and arch.include_top and (arch.classes, arch.head) == (self.classes, self.head)
         head = self.name("classifier", "bias").removesuffix("bias")
         given = {name for name, value in (("mean", mean), ("std", std)) if value is not None}
         variables = {

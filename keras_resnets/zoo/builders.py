@@ -58,6 +58,8 @@ class Options(TypedDict, total=False):
         active_units: Train a fresh draw of exactly this many branches on each batch.
         output_stride: 8, 16 or 32. Later strides turn into dilation, on the same weights.
         include_top: Whether the pooling and the classifier are included.
+        head: What the classifier sees, pooled: `"last_stage"`, or the last `"three_stages"`, as after a probe.
+        input_scale: Shrink each image to this share of its height and width inside the model, as `shrink` may.
         weights: `"imagenet"`, `"cifar10"`, `"hf://OWNER/REPO"`, a timm or Transformers folder, a run folder,
             or a `.safetensors`, `.weights.h5` or `.keras` file. The default is random weights.
         test_size: Take the larger images that the publisher of the weights tests them on.
@@ -100,6 +102,8 @@ class Options(TypedDict, total=False):
     active_units: int | None
     output_stride: int | None
     include_top: bool
+    head: str
+    input_scale: float
     weights: PathLike | None
     test_size: bool
     mean: Sequence[float] | None

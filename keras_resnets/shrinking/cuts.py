@@ -1,0 +1,66 @@
+"""What can be cut from a net, and how much of its answers a cut loses."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import keras
+import numpy as np
+
+from keras_resnets.inference.forward import as_arrays, batches
+from keras_resnets.nets.architecture import scaled_size
+from keras_resnets.nets.chain import Chain, features_of
+from keras_resnets.nets.folding import fold
+from keras_resnets.nets.model import ResNet
+from keras_resnets.tasks import REGRESSION, linear
+from keras_resnets.weights.trained import trained_of
+
+_PENALTY = 0.1
+
+
+class Cut(NamedTuple):
+    """The fields of `Architecture` that `shrink` sets."""
+
+    deleted: tuple[int, ...]
+    input_scale: float
+
+    def of(self, model: ResNet, **others: Any) -> ResNet:
+        """A copy of the model, with its own weights."""
+        arch = replace(model.architecture, deleted=self.deleted)
+        chain = model.chain.edited((), self.deleted)
+        trained = trained_of(ResNet(arch, model.card, prefix=model.prefix, chain=chain))
+        arch = replace(arch, input_scale=self.input_scale, **others)
+        copy = ResNet(arch, prefix=model.prefix, customizations=trained.customizations_for(arch))
+        trained.load_into(copy)
+        return copy
+
+
+def deletable(model: ResNet) -> list[int]:
+    """The numbers of the units whose shortcut can stand in for them."""
+    units = (unit for unit in model.chain.units if unit.keeps_shape and unit.branch and unit.shortcut is not None)
+    return [unit.number for unit in units]
+
+
+class Cost:
+    """The error of a cut net against the original's logits on validation images, once its head is fitted anew.
+
+    Without that fit, the last units would seem the dearest, though training mends their loss the most easily.
+    """
+
+    def __init__(self, model: ResNet, train: np.ndarray, val: np.ndarray) -> None:
+        self._model, self._chain = model, fold(model.chain)
+        self._images, self._count = np.concatenate([train, val]), len(train)
+        logits = self._run(self._chain, self._chain.logits)
+        self._targets = (logits - logits.mean(axis=0)) / (logits.std(axis=0).mean() + 1e-30)
+
+    def __call__(self, cut: Cut) -> float:
+        chain, arch = self._chain.edited((), cut.deleted), self._model.architecture
+        if cut.input_scale != arch.input_scale:
+            stem = tuple(step for step in chain.stem if not isinstance(step, keras.layers.Resizing))
+            chain = replace(chain, stem=(keras.layers.Resizing(*scaled_size(arch.input_shape, cut.input_scale)), *stem))
+        features = self._run(chain, features_of)
+        head = linear.fit(REGRESSION, features[: self._count], self._targets[: self._count], _PENALTY)
+        return float(np.mean((head(features) - self._targets)[self._count :] ** 2))
+
+    def _run(self, chain: Chain, ending: Any) -> np.ndarray:
+        parts = (ending(chain.stages(batch, training=False)) for batch in batches(self._model, self._images))
+        return np.concatenate(list(map(as_arrays, parts)))

@@ -1,0 +1,90 @@
+"""Training by a linear probe: one forward pass, and a last layer that is fitted on the frozen features."""
+
+import time
+from collections.abc import Sequence
+
+import numpy as np
+
+from keras_resnets._backend.threads import ahead, batched
+from keras_resnets._support.progress import track
+from keras_resnets.data.dataset import Dataset
+from keras_resnets.errors import UsageError
+from keras_resnets.inference.classifier import batch_size_for
+from keras_resnets.inference.forward import on_arrays
+from keras_resnets.nets.net import Net
+from keras_resnets.tasks import linear
+from keras_resnets.training import recording
+from keras_resnets.training.batches import class_weights
+from keras_resnets.training.plan import Plan
+from keras_resnets.training.preparation import Prepared
+from keras_resnets.training.run import RunFolder
+from keras_resnets.training.scoring import Scorer
+from keras_resnets.training.step import logit_offsets
+from keras_resnets.training.teaching import Lessons
+
+
+class _Features:
+    """Of any images, each of which passes through the net only once."""
+
+    def __init__(self, net: Net) -> None:
+        folded = net.for_inference()
+        self._forward = on_arrays(lambda images: folded.forward(images).features, folded.layers)
+        self._batch_size = batch_size_for(net.card)
+        self._known: dict[int, np.ndarray] = {}
+
+    def __call__(self, images: Dataset, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """Of the first so many, with zeros for those that cannot be read, and whether each can."""
+        digests = images.digests[:count]
+        new = [number for number, digest in enumerate(digests) if digest not in self._known]
+        read = zip(new, ahead(images.__getitem__, new, images.threads), strict=True)
+        readable = (pair for pair in track(read, "Computing features", len(new)) if pair[1] is not None)
+        for batch in batched(readable, self._batch_size):
+            numbers, pixels = zip(*batch, strict=True)
+            self._known.update(zip((digests[n] for n in numbers), self._forward(np.stack(pixels)), strict=True))
+        blank = np.zeros_like(next(iter(self._known.values())))
+        return np.stack([self._known.get(one, blank) for one in digests]), np.isin(digests, list(self._known))
+
+
+def check_can_probe(net: Net, callbacks: Sequence[object]) -> None:
+    if callbacks:
+        raise UsageError("A probe has no epochs, so it takes no callbacks.")
+    if not (net.head and net.has_few_features):
+        raise UsageError("A probe needs a model that ends with a Dense layer with a bias, on pooled features.")
+
+
+def probe(prepared: Prepared, lessons: Lessons, net: Net, folder: RunFolder, temperature: float | None) -> None:
+    """Leaves the result in the model and in the folder. A `temperature` is that of the folds."""
+    plan, started = prepared.plan, time.monotonic()
+    assert net.head
+    with net.undone_on_error():
+        net.card = plan.card
+        recording.begin(prepared, net, folder, "in one pass, in float32", precision="float32")
+        features_of = _Features(net)
+        train = prepared.as_evaluated(lessons.rows)
+        features, is_readable = features_of(train, len(train))
+        width = net.head.kernel.shape[0]  # a net's usual head sees only the last stage, whose features come last
+        head = _fit(plan, net, features[is_readable, -width:], lessons, is_readable)
+
+        def outputs_of(images: Dataset, count: int) -> list[tuple[int, np.ndarray]]:
+            features, is_readable = features_of(images, count)
+            return [(0, np.column_stack([head(features[:, -width:]), features, np.float32(is_readable)]))]
+
+        net.head.set_weights(list(head))
+        plan.scale.apply(net.head)
+        scorer = Scorer(net, plan, prepared.held_out(), outputs_of)
+        results = recording.finish(prepared, net, scorer, temperature)
+    scores = {f"{split}_{name}": results[split][name] for split in [*results][:1] for name in ("loss", scorer.metric)}
+    folder.history = [{"epoch": 1, "step": 1, **scores, "seconds": round(time.monotonic() - started, 2)}]
+    folder.save_tables(draw=False)
+    recording.conclude(prepared, net, folder, scorer, results)
+
+
+def _fit(plan: Plan, net: Net, features: np.ndarray, lessons: Lessons, chosen: np.ndarray) -> linear.Linear:
+    """It gives the numbers of a regression standardised, as the step of gradient descent does."""
+    recipe, task, labels = plan.recipe, plan.task, lessons.rows.labels[chosen]
+    classes = task.classes_of(net.classes)
+    targets = linear.as_rows(plan.scale.targets(lessons.targets[chosen]), classes)
+    offsets = logit_offsets(labels, classes, recipe.logit_adjustment)
+    head = linear.fit(task, features, targets, recipe.weight_decay, class_weights(labels, recipe.balance), offsets)
+    is_binary = classes > net.classes  # one output is the second class against the first
+    return linear.Linear(*map(np.diff, head)) if is_binary else head
