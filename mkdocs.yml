@@ -22,6 +22,7 @@ nav:
       - Fine-tune on your photos: guides/finetune.md
       - Tables, several labels and numbers: guides/labels.md
       - Evaluate and predict: guides/evaluate.md
+      - Teachers and smaller models: guides/distil.md
       - Export: guides/export.md
       - Train: guides/train.md
       - Data: guides/data.md

@@ -112,13 +112,20 @@ def finetune(scratch: Path, options: argparse.Namespace) -> list[dict]:
     for folder, size, rate in (text.rsplit(":", 2) for text in options.sets):
         turns: dict[str, list[tuple[float, float]]] = {}
         for seed in range(options.rounds):
-            ours = (COMMAND, "train", folder, "--image-size", size, "--seed", seed, "--out")
+            ours = (COMMAND, "train", folder, "--image-size", size, "--seed", seed, "--precision", options.precision)
+            kept = Path(options.runs or scratch, f"{Path(folder).name}-{seed}")
+            variants = {f"ours, {epochs} epochs": ("--epochs", epochs) for epochs in options.epochs}
+            variants["ours, probe"] = ("--recipe", "probe")
             contenders = {f"fastai at {rate}": (*PEERS, "fastai", folder, size, rate, seed)}
-            contenders["ours"] = (*ours, tempfile.mkdtemp(dir=scratch))
-            for epochs in options.epochs:
-                contenders[f"ours, {epochs} epochs"] = (*ours, tempfile.mkdtemp(dir=scratch), "--epochs", epochs)
+            contenders["ours"] = (*ours, "--out", kept)
+            for name, extra in variants.items():
+                contenders[name] = (*ours, *extra, "--out", tempfile.mkdtemp(dir=scratch))
+            if seed == 0:  # it draws nothing at random
+                contenders["DINOv2-small, probe"] = (*PEERS, "dinov2", folder, size)
             for name, command in contenders.items():
-                turns.setdefault(name, []).append(scored(*command))
+                home = f"KERAS_HOME={tempfile.mkdtemp(dir=scratch)}"  # so that no run finds an earlier scan
+                turns.setdefault(name, []).append(scored("env", home, *command))
+                print(folder, seed, name, turns[name][-1], flush=True)
         peer = next(iter(turns.values()))
         rows += [
             {
@@ -126,7 +133,7 @@ def finetune(scratch: Path, options: argparse.Namespace) -> list[dict]:
                 "contender": name,
                 "test accuracy (%)": round(mean(accuracy for _, accuracy in results), 1),
                 "seconds": round(median(seconds for seconds, _ in results)),
-                "over fastai's time": round(median(a[0] / b[0] for a, b in zip(results, peer, strict=True)), 2),
+                "over fastai's time": round(median(a[0] / b[0] for a, b in zip(results, peer, strict=False)), 2),
             }
             for name, results in turns.items()
         ]
@@ -180,7 +187,10 @@ if __name__ == "__main__":
     parser.add_argument(
         "--epochs", type=int, nargs="*", default=[], help="to race beside the default, or ours and PyTorch's"
     )
+    parser.add_argument("--precision", default="auto", help="ours, for finetune")
+    parser.add_argument("--runs", help="a new folder in which finetune keeps its default runs")
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as place:
-        publish(f"commands-{arguments.race}", races[arguments.race](Path(place), arguments))
+        name = arguments.race + "-float32" * (arguments.precision == "float32")
+        publish(f"commands-{name}", races[arguments.race](Path(place), arguments))

@@ -1,4 +1,4 @@
-"""The whole jobs of `commands.py`, as users of fastai, timm and PyTorch write them."""
+"""The whole jobs of `commands.py`, as users of fastai, timm, Transformers and PyTorch write them."""
 
 import sys
 from pathlib import Path
@@ -28,6 +28,29 @@ def timm(folder: str) -> None:
     with torch.inference_mode():
         for batch, _ in torch.utils.data.DataLoader(images, 16, num_workers=workers):
             print(net(batch).softmax(1).topk(5))
+
+
+def dinov2(folder: str, size: str) -> None:
+    """A logistic regression on its class token and its mean patch, at the nearest size that its patches fit."""
+    import torch
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import StandardScaler
+    from torchvision import datasets, transforms
+    from transformers import AutoModel
+
+    net, side = AutoModel.from_pretrained("facebook/dinov2-small"), 14 * round(int(size) / 14)
+    normalize = transforms.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
+    transform = transforms.Compose([transforms.Resize((side, side)), transforms.ToTensor(), normalize])
+
+    @torch.inference_mode()
+    def features(split):
+        images = datasets.ImageFolder(f"{folder}/{split}", transform)
+        tokens = (net(batch).last_hidden_state for batch, _ in torch.utils.data.DataLoader(images, 32))
+        return torch.cat([torch.cat([one[:, 0], one[:, 1:].mean(1)], 1) for one in tokens]), images.targets
+
+    probe = make_pipeline(StandardScaler(), LogisticRegression(C=0.1, max_iter=1000)).fit(*features("train"))
+    print(f"test accuracy {probe.score(*features('test')):.2%}")
 
 
 def one_cycle(folder: str, epochs: str) -> None:
@@ -64,4 +87,4 @@ def one_cycle(folder: str, epochs: str) -> None:
 
 
 if __name__ == "__main__":
-    {"fastai": fastai, "timm": timm, "one-cycle": one_cycle}[sys.argv[1]](*sys.argv[2:])
+    {"fastai": fastai, "timm": timm, "dinov2": dinov2, "one-cycle": one_cycle}[sys.argv[1]](*sys.argv[2:])

@@ -18,6 +18,7 @@ BLOCK = re.compile(r"^```(python|console)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 PAGES = [path for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))) if BLOCK.search(path.read_text())]
 ARGUMENTS = {
     "compile_and_fit": "--depth 8 --epochs 1 --steps-per-epoch 1",
+    "dinov2_teacher": "photos new-photos teacher.csv --image-size 28",
     "finetune": "--image-size 48",
     "imagenet_from_tfds": "--image-size 40",
     "multi_gpu_cifar": "--model resnet8",
@@ -33,6 +34,10 @@ SCRIPTS = sorted(
 
 def cases(paths):
     marks = [[pytest.mark.download] * bool(re.search(r"weights.{1,2}imagenet", path.read_text())) for path in paths]
+    marks = [
+        [pytest.mark.download, pytest.mark.needs("transformers")] if "transformers" in path.read_text() else own
+        for path, own in zip(paths, marks, strict=True)
+    ]
     return [pytest.param(path, marks=mark, id=path.stem) for path, mark in zip(paths, marks, strict=True)]
 
 

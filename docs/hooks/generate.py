@@ -91,7 +91,7 @@ def refused():
 
 
 def recipes():
-    names = ("FAST", "FINETUNE", "PAPER_CIFAR", "PAPER_IMAGENET")
+    names = ("FAST", "FINETUNE", "PROBE", "PAPER_CIFAR", "PAPER_IMAGENET")
     values = {name: asdict(getattr(kr.recipes, name)) for name in names}
 
     def short(value):

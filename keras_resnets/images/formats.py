@@ -139,7 +139,7 @@ _lock = threading.Lock()
 
 
 @contextmanager
-def _open(file: IO[bytes]) -> Iterator[Image.Image]:
+def _open(file: IO[bytes]) -> Iterator[ImageFile.ImageFile]:
     """Pillow's limit on pixels holds for the whole process, so ours takes its place only while we read."""
     suffixes()
     with _lock:

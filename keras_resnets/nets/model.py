@@ -29,7 +29,7 @@ from keras_resnets.nets.stems import STEMS
 # The fields that can change what a net computes without changing the shape of any weight.
 _UNSEEN_FIELDS = (
     *("stages", "placement", "shortcut", "stem", "downsample", "stride_on", "anti_alias", "activation", "standardize"),
-    *("test_factors", "order", "deleted", "input_scale"),
+    *("test_factors", "order", "deleted"),
 )
 
 

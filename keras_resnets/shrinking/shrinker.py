@@ -28,7 +28,7 @@ from keras_resnets.zoo.loading import load_trained
 
 RECORD = "shrink.json"
 MOST_FASTER = 16
-_IMAGES = {"train": 160, "val": 96}  # to find the cost of a cut by
+_TO_FIT, _TO_SCORE = 160, 96  # images, to find the cost of a cut by
 _DEPTHS = 4  # so many numbers of deleted units are tried, besides none
 _SMALLEST_SCALE, _MARGIN = 0.2, 1.03
 
@@ -119,7 +119,10 @@ def _choose(model: ResNet, before: OnnxFile, manifest: Manifest, faster: float) 
     """Of the cuts that are fast enough, each with the cheapest units deleted, the one that costs least."""
     arch = model.architecture
     reader = Reader(model.transform, arch.input_shape[2])
-    samples = (manifest.split(name).sources[:count].tolist() for name, count in _IMAGES.items())
+    train, val = (manifest.split(name).sources.tolist() for name in ("train", "val"))
+    if not val:  # the model has learned them all
+        train, val = train[::2], train[1::2]
+    samples = train[:_TO_FIT], val[:_TO_SCORE]
     cost = Cost(model, *(np.stack(list(each(reader, sources, "Reading images"))) for sources in samples))
     units = track(deletable(model), "Deleting each unit", len(deletable(model)))
     costs = {unit: cost(Cut((*arch.deleted, unit), arch.input_scale)) for unit in units}

@@ -58,6 +58,8 @@ class Trained:
         if "input_shape" not in given and stem is not None and stem.ndim == 4:
             size = self.card.transform.size if self.card and arch.include_top else arch.input_shape[:2]
             arch = replace(arch, input_shape=(*size, stem.shape[2]))
+        if "input_scale" not in given and None not in arch.input_shape:
+            arch = replace(arch, input_scale=self.options.get("input_scale", 1.0))
         # The chance of dropping a branch is a matter of training. What the weights compute stays as it was.
         factors = self.trained_with.get("test_factors", (1.0,) * len(arch.survival))
         is_usual = factors == arch.survival or len(factors) != len(arch.survival)
