@@ -39,9 +39,7 @@ class Detector:
         values, vectors = np.linalg.eigh(standard @ standard.T)  # of the images, as they are fewer than the features
         axes = standard.T @ vectors[:, ::-1][:, :count] / np.sqrt(np.maximum(values[::-1][:count], 1e-3))
         detector = cls(mean, std, axes.astype(_ARRAYS["axes"]).astype(np.float32), 0.0, weights)
-        distances = np.sort(detector.distances(others), axis=None)
-        rank = math.ceil((1 - FALSE_ALARMS) * (len(distances) + 1))  # the conformal quantile
-        return replace(detector, threshold=float(distances[min(rank, len(distances)) - 1]))
+        return replace(detector, threshold=_threshold(np.sort(detector.distances(others), axis=None)))
 
     def distances(self, features: Any) -> Any:
         """A column with the mean square of what the axes leave over. It takes arrays and TensorFlow's tensors."""
@@ -59,3 +57,15 @@ class Detector:
             np.frombuffer(base64.b64decode(fields[name]), dtype).astype(np.float32) for name, dtype in _ARRAYS.items()
         )
         return cls(mean, std, axes.reshape(len(mean), -1), fields["threshold"], fields["weights"])
+
+
+def _threshold(distances: np.ndarray) -> float:
+    """The conformal quantile of sorted distances. Too few for that are taken to be log-normal."""
+    count = len(distances)
+    if (rank := math.ceil((1 - FALSE_ALARMS) * (count + 1))) <= count:
+        return float(distances[rank - 1])
+    from scipy.special import stdtrit
+
+    logarithms = np.log(distances + 1e-12)
+    margin = stdtrit(count - 1, 1 - FALSE_ALARMS) * logarithms.std(ddof=1) * math.sqrt(1 + 1 / count)
+    return float(max(distances[-1], np.exp(logarithms.mean() + margin)))

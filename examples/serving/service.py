@@ -23,6 +23,6 @@ def predict(photo: UploadFile) -> dict:
         raise HTTPException(413, f"A photo may have {MOST_BYTES:,} bytes.")
     try:
         (result,) = kr.predict(model, photo.file, top=3)
-    except kr.UsageError as error:
-        raise HTTPException(422, str(error)) from None
+    except kr.UsageError:
+        raise HTTPException(422, "That is not an image that can be read.") from None
     return result | {"file": photo.filename}

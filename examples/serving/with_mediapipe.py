@@ -15,9 +15,11 @@ from PIL import Image, ImageOps
 
 path, *photos = sys.argv[1:]
 with zipfile.ZipFile(path) as packed:
-    transform = json.loads(packed.read("keras_resnets.json"))["transform"]
-if transform["mode"] != "squash":
-    sys.exit("This example squashes each photo, as a fine-tuned model does by default.")
+    card = json.loads(packed.read("keras_resnets.json"))
+    outputs = packed.read("outputs.txt").splitlines()
+transform = card["transform"]
+if card["task"] != "classification" or len(outputs) < 2 or transform["mode"] != "squash" or transform["pixel_range"]:
+    sys.exit("This example is for a classifier of squashed 8-bit photos with an output for each class.")
 
 with vision.ImageClassifier.create_from_model_path(path) as classifier:
     for photo in photos:

@@ -9,12 +9,12 @@ import numpy as np
 
 from keras_resnets._support import files
 from keras_resnets.data import Data, Split
-from keras_resnets.data.listing import image_files
+from keras_resnets.data.listing import folders_with_images
 from keras_resnets.data.sources import load_data
 from keras_resnets.errors import UsageError
 from keras_resnets.exporting.formats import Runner
-from keras_resnets.images.reading import Reader, each
 from keras_resnets.inference.forward import as_arrays
+from keras_resnets.inference.reading import Readable, as_sources
 from keras_resnets.nets.net import Net
 
 CALIBRATION_IMAGES, CHECK_IMAGES, SCORED_IMAGES = 128, 128, 2000
@@ -50,10 +50,11 @@ def patterns(net: Net) -> Samples:
 def samples_of(net: Net, source: Any, folder_of_table: files.PathLike | None) -> Samples:
     """Training images to calibrate on and to choose a scheme by, and held-out ones to score."""
     split, data = _load(net, source, folder_of_table)
-    if len(split) < 2:
-        raise UsageError(f"Calibration needs at least two images, and {source} has {len(split)}.")
     sources = split.sample(CALIBRATION_IMAGES + CHECK_IMAGES).images
-    images = np.stack(list(each(Reader(net.card.transform, net.input_shape[2]), sources, "Reading images")))
+    readable = Readable(sources, net.card.transform, net.input_shape[2])
+    images = np.array([image for _, (image,) in readable.batches(1, "Reading images")])
+    if len(images) < 2:
+        raise UsageError(f"Calibration needs at least two images, and {source} has {len(images)}.")
     scored = data and replace(data, splits={data.name_of(): data.split().sample(SCORED_IMAGES)})
     return Samples(images[: len(images) // 2], images[len(images) // 2 :], scored)
 
@@ -61,8 +62,8 @@ def samples_of(net: Net, source: Any, folder_of_table: files.PathLike | None) ->
 def _load(net: Net, source: Any, folder_of_table: files.PathLike | None) -> tuple[Split, Data | None]:
     """A folder needs no classes, and labels need not be of the model's task."""
     path = files.as_path(source) if isinstance(source, str | Path) else None
-    if path and path.is_dir() and not any(one.is_dir() and not one.name.startswith(".") for one in path.iterdir()):
-        found = image_files(path)
+    if path and path.is_dir() and not any(folders_with_images(path)):
+        found = as_sources(path)
         return Split(found, np.zeros(len(found), int)), None
     try:
         data = labelled = load_data(source, images=folder_of_table, card=net.card)

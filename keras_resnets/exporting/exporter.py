@@ -15,7 +15,7 @@ from keras_resnets._support import files, records, sidecars
 from keras_resnets._support.extras import require_extra
 from keras_resnets._support.progress import note
 from keras_resnets.errors import UsageError, check_choice, some
-from keras_resnets.exporting.comparison import Comparison, Reference, Samples, patterns, samples_of
+from keras_resnets.exporting.comparison import CALIBRATION_IMAGES, Comparison, Reference, Samples, patterns, samples_of
 from keras_resnets.exporting.formats import FORMATS, Format
 from keras_resnets.exporting.schemes import Scheme
 from keras_resnets.exporting.served import Served
@@ -29,7 +29,7 @@ from keras_resnets.tasks.task import Evaluation
 from keras_resnets.zoo.loading import load_trained
 
 # Of a `Comparison`'s difference: what passes, and what is so good that no slower scheme is tried.
-FLOAT_TOLERANCE, INT8_TOLERANCE, INT8_GOOD = 1e-3, 0.35, 0.06
+FLOAT_TOLERANCE, INT8_TOLERANCE, INT8_GOOD = 1e-3, 0.35, 0.05
 _RESIZE_RULES = {
     "crop": "resize it in proportion, rounding down, to just cover size / crop_fraction, and crop the centre",
     "squash": "resize it to size / crop_fraction, rounded down, and crop the centre",
@@ -121,10 +121,9 @@ def export(
                 kind.finish(served, draft, served.detector.threshold + found.shift if served.detector else None)
                 found = reference.compare(kind.load(draft))
         if not found.difference <= tolerance:
-            advice = "" if int8 is None else " This model is too sensitive for int8, so export it without."
             raise UsageError(
                 f"In {kind.runtime} the export's outputs differ from the original's by {found.difference:.2g} of their "
-                f"spread, so it was not written.{advice}"
+                f"spread, so it was not written.{_advice(samples)}"
             )
     files.write_json(card_path, _described(net, net.card, resize_inside) | {"sha256": sidecars.checksum(out)})
     checked = (kind.runtime, len(samples.checked), found.difference, found.agreement)
@@ -143,6 +142,14 @@ def _write(
         if (found := reference.compare(kind.load(draft))).difference <= INT8_GOOD:
             break
     return scheme, found
+
+
+def _advice(samples: Samples) -> str:
+    if samples.calibration is None:
+        return ""
+    if len(samples.calibration) < CALIBRATION_IMAGES // 2:
+        return f" Give int8 at least {CALIBRATION_IMAGES} typical images."
+    return " This model is too sensitive for int8, so export it without."
 
 
 @contextmanager

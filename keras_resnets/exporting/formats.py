@@ -8,7 +8,7 @@ from typing import NamedTuple
 import keras
 import numpy as np
 
-from keras_resnets.exporting.schemes import Scheme
+from keras_resnets.exporting.schemes import Scheme, schemes_of
 from keras_resnets.exporting.served import Served
 from keras_resnets.inference.runtimes import RUNTIMES
 from keras_resnets.nets.model import require_ours
@@ -44,7 +44,7 @@ def _of(module: str, function: str) -> Callable[..., None]:
 
 
 def _load_file(path: Path) -> Runner:
-    return RUNTIMES[path.suffix].open(path).run
+    return RUNTIMES[path.suffix].open(path.read_bytes()).run
 
 
 def _load_keras(path: Path) -> Runner:
@@ -64,14 +64,14 @@ def _load_timm(path: Path) -> Runner:
     return lambda images: [keras.ops.convert_to_numpy(chain(keras.ops.array(images), training=False))]
 
 
-# Unless one is named, the first with a path's suffix is taken. Schemes go from the fastest to the most exact.
+# Unless one is named, the first with a path's suffix is taken.
 FORMATS = {
     "onnx": Format(
         "ONNX Runtime",
         _of("onnx_files", "write"),
         _load_file,
         _of("onnx_files", "finish"),
-        (Scheme(7, 0), Scheme(7, 1 / 4), Scheme(8, 1 / 4)),
+        schemes_of(bits=7),
         "onnx",
         ("tf2onnx", "onnx", "onnxruntime"),
         can_resize=True,
@@ -82,7 +82,7 @@ FORMATS = {
         _of("litert_files", "write"),
         _load_file,
         _of("litert_files", "finish"),
-        (Scheme(8, 0), Scheme(8, 1 / 4)),
+        schemes_of(bits=8),
         "litert",
         ("ai_edge_litert",),
         runs_quantised_layers=False,

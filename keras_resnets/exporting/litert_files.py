@@ -11,6 +11,7 @@ import tensorflow as tf
 from ai_edge_litert import schema_py_generated as schema
 
 from keras_resnets.exporting import litert_metadata
+from keras_resnets.exporting.rounding import rounded
 from keras_resnets.exporting.schemes import Node, Scheme, float_nodes
 from keras_resnets.exporting.served import OUTPUTS, UNFAMILIAR, Served, Values
 from keras_resnets.inference.labels import output_names
@@ -24,7 +25,7 @@ def write(served: Served, path: Path, scheme: Scheme | None = None, images: np.n
     if scheme is None or images is None:
         path.write_bytes(_converter(served, served.values()).convert())
         return
-    converter = _converter(served, served.rounded(scheme.largest, images[:32]))
+    converter = _converter(served, rounded(served, scheme, images))
     converter.optimizations = [tf.lite.Optimize.DEFAULT]
     converter.representative_dataset = lambda: ([image[None].astype(np.float32)] for image in images)
     # The debugger is the converter's public way to leave some nodes in float.

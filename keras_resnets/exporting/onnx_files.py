@@ -16,6 +16,7 @@ from keras_resnets._backend.swapping import swapping
 from keras_resnets._backend.tensors import Tensor
 from keras_resnets.errors import UsageError
 from keras_resnets.exporting.resizing import transformed
+from keras_resnets.exporting.rounding import rounded
 from keras_resnets.exporting.schemes import Node, Scheme, float_nodes
 from keras_resnets.exporting.served import UNFAMILIAR, Served, Values
 
@@ -29,7 +30,7 @@ _RESIZE_MODES: dict[str, dict[str, Any]] = {
 def write(served: Served, path: Path, scheme: Scheme | None = None, images: np.ndarray | None = None) -> None:
     if served.resizes and served.card.transform.interpolation not in _RESIZE_MODES:
         raise UsageError(f"ONNX cannot resize by the {served.card.transform.interpolation} filter of this model.")
-    values = served.values() if scheme is None or images is None else served.rounded(scheme.largest, images[:32])
+    values = served.values() if scheme is None or images is None else rounded(served, scheme, images)
     onnx.save(_converted(served, values), path)
     give_back_freed_memory()
     if scheme and images is not None:
@@ -88,7 +89,6 @@ def _as_onnx_has_it(op: tf.Operation) -> Sequence[Tensor] | None:
 
 
 def _quantise(path: Path, scheme: Scheme, images: np.ndarray) -> None:
-    """On CPUs without VNNI, sums of products with signed 8-bit weights saturate. So they are unsigned or of 7 bits."""
     from onnxruntime import quantization
 
     class Reader(quantization.CalibrationDataReader):
@@ -107,12 +107,10 @@ def _quantise(path: Path, scheme: Scheme, images: np.ndarray) -> None:
             path,
             Reader(),
             per_channel=True,
-            reduce_range=scheme.bits == 7,
-            weight_type=quantization.QuantType.QInt8 if scheme.bits == 7 else quantization.QuantType.QUInt8,
+            reduce_range=True,  # to 7 bits. On CPUs without VNNI, sums of products with 8-bit weights saturate
             activation_type=quantization.QuantType.QUInt8,
             op_types_to_quantize=["Conv", "Relu", "Add", "MaxPool", "AveragePool", "Pad"],
             nodes_to_exclude=float_nodes(nodes, scheme),
-            extra_options={"WeightSymmetric": True},
         )
 
 

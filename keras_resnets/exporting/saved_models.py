@@ -21,7 +21,12 @@ def write(served: Served, path: Path) -> None:
         return {name: tensor for name, tensor in served(images).items() if name != DISTANCES}
 
     def read(content: Tensor) -> Tensor:
-        image = tf.io.decode_image(content, channels, expand_animations=False)
+        image = tf.io.decode_image(content, 3, expand_animations=False)
+        image = (
+            tf.cast(tf.round(tf.image.rgb_to_grayscale(tf.cast(image, tf.float32))), tf.uint8)
+            if channels == 1
+            else image
+        )
         return transformed(_upright(image, _orientation(content))[None], transform)[0]
 
     def serve_bytes(image_bytes: Tensor) -> dict[str, Tensor]:

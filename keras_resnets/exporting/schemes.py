@@ -18,12 +18,17 @@ class Scheme(NamedTuple):
 
     @property
     def largest(self) -> int:
-        return {7: 64, 8: 127}[self.bits]
+        """The steps of a filter's largest weight."""
+        return min(2 ** (self.bits - 1), 127)
 
     def __str__(self) -> str:
-        return f"{self.bits}-bit weights" + f", and the first {self.float_share:.0%} of the convs in float" * bool(
-            self.float_share
-        )
+        floats = f", and the first {self.float_share:.0%} of the convs in float" if self.float_share else ""
+        return f"{self.bits}-bit weights{floats}"
+
+
+def schemes_of(bits: int) -> tuple[Scheme, ...]:
+    """From the fastest to the most exact."""
+    return tuple(Scheme(bits, share) for share in (0, 1 / 4, 1 / 2))
 
 
 class Node(NamedTuple):

@@ -5,13 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import keras
-import numpy as np
 
 from keras_resnets._backend.tensors import Tensor
 from keras_resnets.metadata import Card
 from keras_resnets.migration.models import card_from
 from keras_resnets.nets.folding import as_model
-from keras_resnets.nets.layers import Conv2D, watching
+from keras_resnets.nets.layers import Conv2D
 from keras_resnets.nets.net import Folded, Net, net_of
 from keras_resnets.unfamiliar import Detector
 
@@ -68,31 +67,3 @@ class Served:
     def values(self) -> Values:
         variables = {id(variable): variable for layer in self.folded.layers for variable in layer.variables}
         return [(variable, variable.numpy()) for variable in variables.values()]
-
-    def rounded(self, largest: int, images: np.ndarray) -> Values:
-        """With each conv's kernel rounded to whole steps, of which a filter's largest weight has so many.
-
-        The bias takes up the mean error that this makes on the images (Nagel et al., 2019), which is most of all error.
-        """
-        convs = [layer for layer in self.folded.layers if type(layer) in (Conv2D, keras.layers.Conv2D)]
-        convs = [conv for conv in convs if conv.use_bias and not conv.lora_enabled]
-        values = {id(variable): (variable, value) for variable, value in self.values()}
-        for conv, means in self._mean_inputs(convs, images).items():
-            kernel = conv.kernel.numpy()
-            step = np.maximum(np.abs(kernel).max(axis=(0, 1, 2)) / largest, np.float32(1e-30))
-            rounded = np.rint(kernel / step) * step
-            by_filter = np.repeat(means.reshape(conv.groups, -1).T, conv.filters // conv.groups, axis=1)
-            error = np.sum((rounded - kernel).sum(axis=(0, 1)) * by_filter, axis=0)
-            values[id(conv.kernel)] = conv.kernel, rounded
-            values[id(conv.bias)] = conv.bias, conv.bias.numpy() - error
-        return list(values.values())
-
-    def _mean_inputs(self, convs: list[keras.Layer], images: np.ndarray) -> dict[keras.Layer, np.ndarray]:
-        means: dict[keras.Layer, np.ndarray] = {}
-        for batch in np.array_split(images, -(-len(images) // 8)):
-            with watching(convs) as inputs:
-                self.folded.forward(keras.ops.array(batch, "float32"))
-            for conv, x in inputs.items():
-                share = np.float32(len(batch) / len(images))
-                means[conv] = means.get(conv, 0) + share * keras.ops.mean(x, axis=(0, 1, 2)).numpy()
-        return means

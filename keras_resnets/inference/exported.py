@@ -23,8 +23,11 @@ class ExportedModel:
     """
 
     def __init__(self, path: Path, precision: str) -> None:
+        if not path.is_file():
+            raise UsageError(f"{path} does not exist.")
         self.path = path
-        self._absolute = path.absolute()
+        self.content = path.read_bytes()  # the file may be replaced before a worker is forked
+        self._beside = sidecars.read_beside(path)
         self._classifiers: dict[tuple[int, str], Classifier] = {}
         self.card = self.classifier(precision).card
         self.class_names = self.card.class_names and list(self.card.class_names)
@@ -36,36 +39,30 @@ class ExportedModel:
     def classifier(self, precision: str) -> Classifier:
         """A forked worker opens its own. It keeps its parent's too, as closing that would wait for lost threads."""
         key = os.getpid(), precision
-        if key not in self._classifiers:
-            self._classifiers.setdefault(
-                key, _classifier(self._absolute if self._classifiers else self.path, precision)
-            )
-        return self._classifiers[key]
+        return self._classifiers.get(key) or self._classifiers.setdefault(key, self._classifier(precision))
 
+    def _classifier(self, precision: str) -> Classifier:
+        path, opened = self.path, self._open(precision)
+        if "resize_rule" not in (stated := self._beside or opened.card):
+            beside = sidecars.path_beside(path)
+            others = " The one that is there now belongs to another file." * beside.exists()
+            raise UsageError(f"{path} needs its card, {beside.name}, which export wrote beside it.{others}")
+        card = card_from(stated)
+        outputs = opened.run(np.zeros((1, *card.transform.size, opened.channels), np.uint8))[0]
+        if outputs.ndim != 2 or "normalised" in stated["input"]:
+            raise UsageError("This needs a model with include_top=True and include_preprocessing=True.")
+        adds_up = np.isclose(np.abs(outputs).sum(), 1, atol=0.05)
+        gives_probabilities = stated["outputs"] == "probabilities" if "outputs" in stated else bool(adds_up)
+        return Classifier(path.name, card, opened.channels, outputs.shape[1], opened.run, gives_probabilities)
 
-def _classifier(path: Path, precision: str) -> Classifier:
-    opened = _open(path, precision)
-    if "resize_rule" not in (stated := sidecars.read_beside(path) or opened.card):
-        beside = sidecars.path_beside(path)
-        others = " The one that is there now belongs to another file." * beside.exists()
-        raise UsageError(f"{path} needs its card, {beside.name}, which export wrote beside it.{others}")
-    card = card_from(stated)
-    outputs = opened.run(np.zeros((1, *card.transform.size, opened.channels), np.uint8))[0]
-    if outputs.ndim != 2 or "normalised" in stated["input"]:
-        raise UsageError("This needs a model with include_top=True and include_preprocessing=True.")
-    kind = stated.get("outputs") or ("probabilities" if np.isclose(np.abs(outputs).sum(), 1, atol=0.05) else "logits")
-    return Classifier(path.name, card, opened.channels, outputs.shape[1], opened.run, kind == "probabilities")
-
-
-def _open(path: Path, precision: str) -> Opened:
-    check_choice("precision for an export", precision, ("float32", "auto"))
-    runtime, faster = RUNTIMES[path.suffix.lower()], FASTER.get(path.suffix.lower())
-    if precision == "auto" and faster and importlib.util.find_spec(faster.module):
-        runtime = faster
-    require_extra(f"Running {path}", runtime.extra, (runtime.module,))
-    if not path.is_file():
-        raise UsageError(f"{path} does not exist.")
-    try:
-        return runtime.open(path)
-    except Exception as error:  # each runtime raises its own
-        raise UsageError(f"{path} is damaged, or is not an export of keras-resnets: {error}") from error
+    def _open(self, precision: str) -> Opened:
+        check_choice("precision for an export", precision, ("float32", "auto"))
+        suffix = self.path.suffix.lower()
+        runtime, faster = RUNTIMES[suffix], FASTER.get(suffix)
+        if precision == "auto" and faster and importlib.util.find_spec(faster.module):
+            runtime = faster
+        require_extra(f"Running {self.path}", runtime.extra, (runtime.module,))
+        try:
+            return runtime.open(self.content)
+        except Exception as error:  # each runtime raises its own
+            raise UsageError(f"{self.path} is damaged, or is not an export of keras-resnets: {error}") from error

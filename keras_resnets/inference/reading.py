@@ -69,8 +69,8 @@ def _content(item: Any) -> bytes:
     """An open file is read from its start, as Pillow does."""
     if not hasattr(item, "read"):
         return bytes(item)
-    if isinstance(item, io.TextIOBase) or inspect.iscoroutinefunction(item.read):
-        raise UsageError('An open file must give bytes, as under mode "rb". Of an upload, pass its content.')
+    if isinstance(item, io.TextIOBase) or inspect.iscoroutinefunction(item.read) or getattr(item, "closed", False):
+        raise UsageError('A file must be open and give bytes, as under mode "rb". Of an upload, pass its content.')
     with suppress(AttributeError, OSError):  # a stream
         item.seek(0)
     return item.read()

@@ -6,7 +6,6 @@ import zipfile
 from collections.abc import Callable
 from contextlib import suppress
 from io import BytesIO
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,25 +21,25 @@ class Opened(NamedTuple):
     card: dict[str, Any]  # which is empty unless the file itself holds one
 
 
-def _open_onnx(path: Path) -> Opened:
+def _open_onnx(content: bytes) -> Opened:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.add_session_config_entry("session.force_spinning_stop", "1")  # between batches, the cores decode
-    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
     card = _card(session.get_modelmeta().custom_metadata_map)
     (images,) = session.get_inputs()
     dtype = "uint8" if "uint8" in images.type else "float32"
     return Opened(lambda batch: session.run(None, {"images": np.asarray(batch, dtype)}), images.shape[-1], card)
 
 
-def _open_in_openvino(path: Path) -> Opened:
+def _open_in_openvino(content: bytes) -> Opened:
     """In the fastest precision that the CPU has."""
     with hiding("openvino.tools.ovc"):  # its converter, which reports each import to its maker
         import openvino
 
     core = openvino.Core()
-    model = core.read_model(path)
+    model = core.read_model(content)
     stated = model.get_rt_info(["framework"]).value if model.has_rt_info(["framework"]) else {}
     compiled = core.compile_model(model, "CPU")
     channels = model.input().partial_shape[3].get_length()
@@ -57,10 +56,9 @@ def _card(metadata: dict[str, str]) -> dict[str, Any]:
     return card
 
 
-def _open_litert(path: Path) -> Opened:
+def _open_litert(content: bytes) -> Opened:
     from ai_edge_litert.interpreter import Interpreter
 
-    content = path.read_bytes()
     interpreter = Interpreter(model_content=content, num_threads=CORES)
     runner = interpreter.get_signature_runner()
     card = {}
@@ -86,7 +84,7 @@ def _in_turn(run: Callable[[np.ndarray], list[np.ndarray]]) -> Callable[[np.ndar
 
 
 class Runtime(NamedTuple):
-    open: Callable[[Path], Opened]
+    open: Callable[[bytes], Opened]
     module: str
     extra: str
 

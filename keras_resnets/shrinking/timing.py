@@ -19,7 +19,7 @@ Run = Callable[[np.ndarray], object]
 
 def as_onnx(model: ResNet) -> Run:
     with tempfile.TemporaryDirectory() as scratch:
-        return RUNTIMES[".onnx"].open(export(model, Path(scratch, "model.onnx")).path).run
+        return RUNTIMES[".onnx"].open(export(model, Path(scratch, "model.onnx")).path.read_bytes()).run
 
 
 def speed_up(

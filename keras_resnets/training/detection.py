@@ -28,7 +28,7 @@ def fit_detector(net: Net, manifest: Manifest, features_of: Callable[[Manifest],
     if len(val):
         others.append(features_of(val.take(_evenly(np.arange(len(val)), _FOR_THRESHOLD[1]))))
     parts = [part[np.isfinite(part).all(axis=1)] for part in (features[: len(for_axes)], np.concatenate(others))]
-    return Detector.fit(parts[0], parts[1], net.features_digest) if all(part.size for part in parts) else None
+    return Detector.fit(parts[0], parts[1], net.features_digest) if features.size and min(map(len, parts)) > 1 else None
 
 
 def _evenly(numbers: np.ndarray, most: int) -> np.ndarray:

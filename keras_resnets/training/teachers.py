@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from keras_resnets._backend.threads import batched
-from keras_resnets._support import files, sidecars
+from keras_resnets._support import files
 from keras_resnets._support.progress import note
 from keras_resnets.data import Data, Split
 from keras_resnets.data.manifest import Manifest
@@ -58,7 +58,7 @@ def _from_model(source: Any, data: Data) -> Teacher:
         return _normalised(found, data)
 
     is_file = isinstance(model, ExportedModel)
-    digest = sidecars.checksum(model.path)[:16] if is_file else identity.digest_of(net_of(model).weights)
+    digest = hashlib.sha256(model.content).hexdigest()[:16] if is_file else identity.digest_of(net_of(model).weights)
     return Teacher(answers, digest, seen_by(classifier.card.seen, data))
 
 

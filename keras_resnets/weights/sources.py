@@ -143,6 +143,8 @@ def _from_hub(source: str) -> Trained:
 
 def _from_folder(folder: Path, source: str) -> Trained:
     if not all((folder / name).exists() for name in (foreign.WEIGHTS, foreign.CONFIG)):
+        if (folder / "saved_model.pb").exists():
+            raise UsageError(f"{folder} is a SavedModel, which is for TensorFlow Serving. Give its run folder.")
         if (folder / "pytorch_model.bin").exists():
             raise _pickle_error(folder / "pytorch_model.bin")
         raise UsageError(f"{folder} holds no model: neither model.keras, nor {foreign.WEIGHTS} with {foreign.CONFIG}.")

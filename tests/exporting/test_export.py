@@ -10,6 +10,8 @@ from helpers import outputs, pictures, python, scramble, static
 
 import keras_resnets as kr
 from keras_resnets.exporting import exporter, formats
+from keras_resnets.exporting.rounding import rounded
+from keras_resnets.exporting.schemes import Scheme
 from keras_resnets.exporting.served import Served
 from keras_resnets.nets import folding
 from keras_resnets.nets.net import net_of
@@ -106,7 +108,7 @@ def test_a_sensitive_model_keeps_its_first_convs_in_float(digits_run, monkeypatc
     monkeypatch.setattr(exporter, "INT8_GOOD", 0)
     result = kr.export(digits_run.model, "careful.onnx", int8="digits")
     kernels = [tensor.data_type for tensor in onnx.load(result.path).graph.initializer if len(tensor.dims) == 4]
-    assert (kernels.count(onnx.TensorProto.UINT8), result.scheme[:5]) == (15, "8-bit")  # of 19
+    assert (kernels.count(onnx.TensorProto.INT8), "50%" in result.scheme) == (10, True)  # of 19
 
 
 def test_the_bias_takes_up_the_mean_error_of_rounding():
@@ -115,7 +117,9 @@ def test_the_bias_takes_up_the_mean_error_of_rounding():
     images = np.broadcast_to(pictures(9, 1, 1, 4), (9, 12, 12, 4))
     net = net_of(model)
     served = Served(net, net.for_inference(), None, {})
-    values = served.rounded(4, images)
+    values = rounded(served, Scheme(3, 0), images)
     assert len(np.unique(values[0][1][..., 0])) <= 9
+    sums = np.sum(values[0][1] - conv.kernel, axis=(0, 1)) / np.abs(conv.kernel).max(axis=(0, 1, 2)) * 4
+    assert np.abs(sums).max() <= 0.5
     errors = served(keras.ops.array(images), values)["outputs"] - model(images)
     assert np.abs(np.mean(errors, axis=0)).max() < 1e-3 < np.abs(errors).max()

@@ -2,7 +2,6 @@ import io
 import json
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import keras
 import numpy as np
@@ -112,7 +111,9 @@ def in_a_worker(name, model):
     os.waitpid(child, 0)
 
 for name in ("model.onnx", "model.tflite"):
-    in_a_worker(name, kr.load_model(name))
+    served = kr.load_model(name)
+    os.remove(name)
+    in_a_worker(name, served)
 print("keras" in sys.modules, flush=True)
 import keras
 in_a_worker("imported", "model.keras")
@@ -165,5 +166,5 @@ def test_each_activation_and_norm_exports_or_is_refused_by_name(suffix):
     assert refused <= {"sparsemax"}
     batch = pictures(3, 4, 4, 3)
     np.testing.assert_allclose(
-        formats.RUNTIMES[suffix].open(Path(path)).run(batch)[0], model(batch), atol=2e-3, rtol=1e-3
+        formats.RUNTIMES[suffix].open(path.read_bytes()).run(batch)[0], model(batch), atol=2e-3, rtol=1e-3
     )

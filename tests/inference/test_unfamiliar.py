@@ -79,3 +79,11 @@ def test_a_users_regression_has_the_flag_and_the_test_split_has_no_part_in_it():
     assert all(flags(other.folder, static(5, 16, seed=1)))
     detectors = [kr.nets.net.net_of(run.model).detector.threshold for run in (one, other)]
     assert detectors[0] == pytest.approx(detectors[1])
+
+
+def test_a_few_images_give_no_more_false_alarms():
+    random = np.random.default_rng(0)
+    draws = np.float32(random.normal(size=(200, 30, 40)))
+    detectors = [Detector.fit(draw[:6], draw[6:10], "") for draw in draws]
+    alarms = [one.distances(draw[10:]) > one.threshold for one, draw in zip(detectors, draws, strict=True)]
+    assert 0.02 < np.mean(alarms) < 0.07
