@@ -1,5 +1,6 @@
 """The run folder: its record, checkpoint, history, curves and model."""
 
+import errno
 import filecmp
 import json
 import platform
@@ -177,7 +178,11 @@ class RunFolder:
         with files.replacing(self.path / CHECKPOINT) as partial:
             metadata = {"format": str(self.record["format"]), "history": json.dumps(self.history)}
             numbers, arrays = self.callback_state
-            partial.write_bytes(safetensors.numpy.save(state | arrays, metadata | {"callbacks": json.dumps(numbers)}))
+            try:
+                safetensors.numpy.save_file(state | arrays, partial, metadata | {"callbacks": json.dumps(numbers)})
+            except safetensors.SafetensorError as error:
+                raise OSError(errno.EIO, str(error)) from error
+            shutil.copymode(self.path / RUN.record, partial)  # safetensors makes it private
         self.save_tables(draw=False)
 
     def save_tables(self, draw: bool = True) -> None:

@@ -1,9 +1,8 @@
-import errno
 import signal
 import subprocess
-from pathlib import Path
 
 import pytest
+import safetensors.numpy
 from helpers import COMMAND, assert_same_weights, rows_in, wait_for
 
 import keras_resnets as kr
@@ -38,17 +37,18 @@ def test_a_full_disk_inside_an_epoch_leaves_the_last_checkpoint_whole(noise, mon
     """Checkpoints come by the clock here, and the net draws random numbers of its own."""
     options = {"model": {"depth": 8, "shortcut": "dropout"}, "batch_size": 4, "epochs": 1, "precision": "float32"}
     unbroken = kr.train(noise, out="unbroken", **options)
-    write, writes = Path.write_bytes, []
+    write, writes = safetensors.numpy.save_file, []
 
-    def filling(path, content):
+    def filling(arrays, path, metadata):
         writes.append(path)
-        write(path, content if len(writes) < 6 else content[:100])
+        write(arrays, path, metadata)
         if len(writes) == 6:
-            raise OSError(errno.ENOSPC, "No space left on device")
+            path.write_bytes(path.read_bytes()[:100])
+            raise safetensors.SafetensorError("I/O error: No space left on device")
 
     with monkeypatch.context() as patch:
         patch.setattr(loop, "CHECKPOINT_SECONDS", 0)
-        patch.setattr(Path, "write_bytes", filling)
+        patch.setattr(safetensors.numpy, "save_file", filling)
         with pytest.raises(OSError, match=r"No space left.*checkpoint"):
             kr.train(noise, out="run", **options)
     resumed = kr.train(noise, out="run", **options)

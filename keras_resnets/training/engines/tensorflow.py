@@ -2,6 +2,7 @@
 
 import json
 import os
+import platform
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, partial
@@ -144,6 +145,8 @@ class TensorFlowEngine:
         strategy = self.strategy
         compiled: Any = partial(_traced, jit_compile=True) if self.xla else lambda function: function
         gradients, update, logits = compiled(step.gradients), compiled(step.update), compiled(step.logits)
+        if not (self.xla or self.accelerated) and _fuses_update(step, state):
+            update = _traced(step.update, jit_compile=True)
         if self._side_by_side > 1:  # traced once for all of them
             gradients, logits = _traced(gradients), _traced(logits)
 
@@ -194,6 +197,11 @@ class TensorFlowEngine:
 
         with _explaining_failures():
             return self.strategy.experimental_distribute_values_from_function(of_device)
+
+
+def _fuses_update(step: Step, state: Arrays) -> bool:
+    """On a CPU, XLA makes one pass of the optimiser's many over the weights. That pays once they exceed its caches."""
+    return platform.system() == "Linux" and state["weights"].size > 2**21 and step.recipe.optimizer != "muon"
 
 
 def _name(place: tf.DeviceSpec) -> str:
