@@ -101,7 +101,7 @@ class ResNet(keras.Model):
 
     @property
     def normalization(self) -> Normalize | None:
-        return self.chain.stem[0] if isinstance(self.chain.stem[0], Normalize) else None
+        return next((step for step in self.chain.stem if isinstance(step, Normalize)), None)
 
     @property
     def is_trained(self) -> bool:

@@ -60,7 +60,7 @@ def stem(arch: "Architecture", prefix: str) -> Steps:
     row, name = STEMS[arch.stem], f"{prefix}stem"
     steps: Steps = (layers.Normalize(name=f"{prefix}normalize"),) if arch.include_preprocessing else ()
     if arch.input_scale != 1:
-        steps += (keras.layers.Resizing(*arch.inner_size, name=f"{name}_downscale"),)
+        steps = (keras.layers.Resizing(*arch.inner_size, name=f"{name}_downscale"), *steps)
     for i, (kernel, stride, share) in enumerate(row.convs, 1):
         number, channels = str(i) if i > 1 else "", math.ceil(share * arch.stem_width)
         steps += parts.conv(arch, f"{name}_conv{number}", channels, kernel, stride)

@@ -1,6 +1,7 @@
 """What can be cut from a net, and how much of its answers a cut loses."""
 
 from dataclasses import replace
+from functools import cache
 from typing import Any, NamedTuple
 
 import keras
@@ -14,7 +15,7 @@ from keras_resnets.nets.model import ResNet
 from keras_resnets.tasks import REGRESSION, linear
 from keras_resnets.weights.trained import trained_of
 
-_PENALTY = 0.1
+_PENALTY, _LEFT_OF_DELETING = 0.1, 0.25
 
 
 class Cut(NamedTuple):
@@ -51,8 +52,15 @@ class Cost:
         self._images, self._count = np.concatenate([train, val]), len(train)
         logits = self._run(self._chain, self._chain.logits)
         self._targets = (logits - logits.mean(axis=0)) / (logits.std(axis=0).mean() + 1e-30)
+        self.error = cache(self._error)
 
     def __call__(self, cut: Cut) -> float:
+        """What is likely to be left of it after training, which mends much of a deletion but gives no pixel back."""
+        arch = self._model.architecture
+        deleting, downscaling = cut._replace(input_scale=arch.input_scale), cut._replace(deleted=arch.deleted)
+        return _LEFT_OF_DELETING * self.error(deleting) + self.error(downscaling)
+
+    def _error(self, cut: Cut) -> float:
         chain, arch = self._chain.edited((), cut.deleted), self._model.architecture
         if cut.input_scale != arch.input_scale:
             stem = tuple(step for step in chain.stem if not isinstance(step, keras.layers.Resizing))

@@ -30,7 +30,7 @@ RECORD = "shrink.json"
 MOST_FASTER = 16
 _TO_FIT, _TO_SCORE = 160, 96  # images, to find the cost of a cut by
 _DEPTHS = 4  # so many numbers of deleted units are tried, besides none
-_SMALLEST_SCALE, _MARGIN = 0.2, 1.03
+_SMALLEST_SCALE, _MARGIN = 0.2, 1.02
 
 
 @dataclass(frozen=True)
@@ -125,19 +125,20 @@ def _choose(model: ResNet, before: OnnxFile, manifest: Manifest, faster: float) 
     samples = train[:_TO_FIT], val[:_TO_SCORE]
     cost = Cost(model, *(np.stack(list(each(reader, sources, "Reading images"))) for sources in samples))
     units = track(deletable(model), "Deleting each unit", len(deletable(model)))
-    costs = {unit: cost(Cut((*arch.deleted, unit), arch.input_scale)) for unit in units}
+    costs = {unit: cost.error(Cut((*arch.deleted, unit), arch.input_scale)) for unit in units}
     cheapest = sorted(costs, key=costs.__getitem__)
-    cuts = []
+    cuts: list[Cut] = []
     for count in np.unique(np.linspace(0, 0.8 * len(cheapest), 1 + _DEPTHS).round().astype(int)).tolist():
         deleted = tuple(sorted((*arch.deleted, *cheapest[:count])))
         cuts += [Cut(deleted, scale) for scale in _fast_scales(model, before, deleted, faster)[:1]]
         if cuts and cuts[-1].input_scale == arch.input_scale:
             break
     shape = model.input_shape[1:]
-    for cut in sorted(cuts, key=cost)[:1]:
-        for scale in (scale for scale in _scales(model) if scale <= cut.input_scale):  # resizing takes time too
-            if speed_up(before, shape, as_onnx(Cut(cut.deleted, scale).of(model)), shape, 0.5) >= _MARGIN * faster:
-                return Cut(cut.deleted, scale)
+    while cuts:  # the file itself decides, in which resizing takes time too
+        cuts.remove(cut := min(cuts, key=cost))
+        if speed_up(before, shape, as_onnx(cut.of(model)), shape, seconds=0.5) >= _MARGIN * faster:
+            return cut
+        cuts += [cut._replace(input_scale=scale) for scale in _scales(model) if scale < cut.input_scale][:1]
     raise UsageError(f"This model cannot be made {faster:g} times as fast on this machine. Ask for less.")
 
 
@@ -153,8 +154,8 @@ def _fast_scales(model: ResNet, before: OnnxFile, deleted: tuple[int, ...], fast
 
 
 def _scales(model: ResNet) -> list[float]:
-    """From its own downwards, in even steps of about a thirty-second of the image."""
+    """From its own downwards, in even steps of about a sixteenth of the image."""
     arch = model.architecture
     side = min(model.input_shape[1:3])
-    sides = range(side, int(_SMALLEST_SCALE * side), -2 * max(side // 64, 1))
+    sides = range(side, int(_SMALLEST_SCALE * side), -2 * max(side // 32, 1))
     return [arch.input_scale, *(smaller / side for smaller in sides if smaller / side < arch.input_scale)]
