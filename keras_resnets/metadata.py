@@ -63,6 +63,13 @@ class Seen:
         last = self or earlier
         return Seen({**last.digests, **digests}, signatures, groups, last.threshold, last.unrecorded)
 
+    def taught_by(self, teacher: "Seen") -> "Seen":
+        """With all that a teacher has learned, and with the images that either has held out."""
+        both = self.including(teacher)
+        parts = teacher.digests.keys() & {"val", "test"}
+        held_out = {part: np.union1d(both.digests.get(part, _NO_HASHES), teacher.digests[part]) for part in parts}
+        return replace(both, digests={**both.digests, **held_out})
+
     def withheld(self) -> "Seen":
         """For a file that gets shipped: that the weights have learned some images, and nothing of which."""
         return Seen({"train": _NO_HASHES}, unrecorded={}) if self else self

@@ -64,10 +64,14 @@ class Cache:
 class Dataset:
     """The pixels of a split by number. A file that can no longer be read is named once, and the next stands in.
 
-    One that `streams` has tf.data decode just the crop of a plain JPEG, each time that it is needed.
+    One that `streams` has tf.data decode just the crop of a plain JPEG, each time that it is needed. One that
+    `is_a_sample` of another leaves it to that one to report bad files.
     """
 
-    def __init__(self, rows: Manifest, reader: Reader, cache: Cache, streams: bool = False) -> None:
+    def __init__(
+        self, rows: Manifest, reader: Reader, cache: Cache, streams: bool = False, is_a_sample: bool = False
+    ) -> None:
+        self._is_a_sample = is_a_sample
         self.labels, self.reader = rows.labels, reader
         self.failures: dict[int, Failure] = {}
         self._sources: list[Any] = rows.sources.tolist()
@@ -87,9 +91,9 @@ class Dataset:
             self._cache.put(self.reader, self.digests[number], result, is_shared=result is self._sources[number])
             self.failures.pop(number, None)
             return result
-        if self.failures.setdefault(number, result) is result:
+        if self.failures.setdefault(number, result) is result and not self._is_a_sample:
             note(f"Cannot read {result}. The run goes on without it.")
-        if len(self.failures) > may_fail(len(self)):
+        if len(self.failures) > (len(self) - 1 if self._is_a_sample else may_fail(len(self))):
             raise UnreadableError(list(self.failures.values()), "Restore them, and the same command continues the run")
         return None
 

@@ -38,7 +38,7 @@ def for_training(manifest: Manifest, seen: Seen, validation: float | None, stays
         share = max(HELD_OUT_SHARE, validation) if len(given) == 1 else validation
         manifest = hold_out(manifest, "val" if validation else "test", share, seen)
     if not manifest.is_held_out.any():
-        cause = "the weights have learned these images or their groups" if seen else _TOO_FEW
+        cause = "the weights, or their teacher, have learned these images or their groups" if seen else _TOO_FEW
         raise UsageError(f"No image can be held out for scoring, as {cause}. Add images.")
     return manifest
 

@@ -37,13 +37,25 @@ def for_model(card: Card, outputs: int, data: Data, split: Split) -> Split:
 
 def columns_for(columns: Sequence[str], data: Data) -> list[str]:
     """The column of a table of answers for each class, which is called by its name, or as in our own tables."""
-    readings = [[column.removeprefix(prefix) for column in columns] for prefix in ("", "probability_", "value_of_")]
-    numbers = _match(data.classes, np.arange(len(data.classes)), [*readings])
+    readings = [
+        [column.removeprefix(prefix) for column in columns]
+        for prefix in ("", "probability_", "value_of_", "predicted_")
+    ]
+    numbers = _match(data.classes, np.arange(len(data.classes)), list(readings))
     if numbers is None:
         raise UsageError(
-            f"The teacher's table needs a column for each of {some(data.classes)}. It has: {some(columns)}."
+            f"The teacher's table needs a column for each of {some(data.classes)}. It has: {some(columns)}. "
+            "A model that predict takes can be the teacher itself."
         )
     return [columns[number] for number in numbers.tolist()]
+
+
+def check_named_alike(card: Card, data: Data) -> None:
+    """`outputs_for` goes by order where names are lacking. A wrong order would teach wrong labels unseen."""
+    names = card.class_names or ()
+    if data.named and _match(data.classes, np.arange(len(data.classes)), _readings(card, len(names), True)) is None:
+        own = f"calls its outputs {some(names)}" if names else "has no class_names"
+        raise UsageError(f"The teacher {own}, so it cannot teach {some(data.classes)}.")
 
 
 def outputs_for(card: Card, outputs: int, data: Data, present: np.ndarray) -> np.ndarray:

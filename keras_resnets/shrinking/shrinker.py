@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from keras_resnets._support import files, records
-from keras_resnets._support.progress import track
+from keras_resnets._support.progress import note, track
 from keras_resnets.data import holdout, load_data
 from keras_resnets.data.manifest import Manifest
-from keras_resnets.errors import UsageError
+from keras_resnets.errors import UsageError, check_count, some
 from keras_resnets.images.reading import Reader, each
 from keras_resnets.inference import labels
 from keras_resnets.inference.evaluation import evaluate
@@ -84,11 +84,13 @@ def shrink(
     """
     if not 1 < faster <= MOST_FASTER:
         raise UsageError(f"faster must be above 1 and at most {MOST_FASTER}, not {faster}.")
+    check_count("epochs", 1 if epochs is None else epochs)
     original = require_ours(load_trained(model).model)
     if None in original.architecture.input_shape or not original.is_trained:
         raise UsageError("shrink needs a trained model with a fixed input size.")
     data = load_data(data, images=images, card=original.card)
-    labels.outputs_for(original.card, original.architecture.classes, data, np.arange(len(data.classes)))
+    if not labels.order_for(original.card, original.architecture.classes, data):
+        raise UsageError(f"shrink needs data with just the model's classes, and {data.name} has {some(data.classes)}.")
     folder = files.as_path(out or Path("runs", f"{data.name}-{original.architecture.name}-shrunk"))
     stored = _stored_cut(folder, faster)
     manifest = holdout.for_training(data.scanned(), seen_by(original.card.seen, data), FINETUNE.validation)
@@ -101,6 +103,8 @@ def shrink(
     run = train(data, student, teacher=original, changes={"frozen_stages": 0}, out=folder, **options)
     shape = original.input_shape[1:]
     speed = speed_up(before, shape, as_onnx(run.model), shape, seconds=0.5)
+    if speed < faster:
+        note(f"It was {faster:g} times as fast when it was chosen, and is now timed at less. The machine may be busy.")
     parameters = original.count_params(), run.model.count_params()
     return Shrunk(run, speed, parameters, evaluate(run.model, data, against=original))
 

@@ -27,6 +27,7 @@ from keras_resnets.nets.net import Net
 from keras_resnets.recipes import Recipe
 from keras_resnets.tasks import CLASSIFICATION, Task, task_named
 from keras_resnets.training.scale import Scale
+from keras_resnets.training.teachers import Teacher
 
 MANY_IMAGES = 5000  # from here on, the steps that a recipe saves repay the tracing that it costs
 FEW_EPOCHS = 16  # in fewer, a net cannot overfit so many
@@ -81,11 +82,13 @@ class Plan:
     def task(self) -> Task:
         return task_named(self.card.task)
 
-    def taught(self, teacher: str, unlabelled: Manifest | None) -> "Plan":
-        """By the teacher of this digest, and on these images too."""
+    def taught(self, teacher: Teacher | None, unlabelled: Manifest | None) -> "Plan":
+        """By this teacher, or by itself, and on these images too."""
         images = unlabelled and unlabelled.fingerprint(())
         seen = self.card.seen.including(unlabelled.seen()) if unlabelled else self.card.seen
-        settings = self.settings | {"teacher": teacher, "unlabelled": images or None}
+        if teacher and not teacher.is_recorded:
+            seen = replace(seen, unrecorded={})
+        settings = self.settings | {"teacher": teacher.digest if teacher else "itself", "unlabelled": images or None}
         return replace(self, card=replace(self.card, seen=seen), settings=settings, unlabelled=unlabelled or None)
 
     def extends(self, folder: Path, stored: Record) -> bool:

@@ -39,8 +39,8 @@ class Prepared:
     cache: Cache
     streams: bool  # the training images would not fit in the cache
 
-    def as_evaluated(self, rows: Manifest) -> Dataset:
-        return Dataset(rows, Reader(self.plan.card.transform, self.channels), self.cache)
+    def as_evaluated(self, rows: Manifest, is_a_sample: bool = False) -> Dataset:
+        return Dataset(rows, Reader(self.plan.card.transform, self.channels), self.cache, is_a_sample=is_a_sample)
 
     def held_out(self) -> dict[str, Dataset]:
         manifest = self.plan.manifest
@@ -70,7 +70,7 @@ def prepare(
         if not (streams and split == "train"):
             cache.offer(readers[split], digest, pixels)
 
-    seen = runs.seen_by(net.card.seen, data).including(teacher.seen if teacher else Seen())
+    seen = runs.seen_by(net.card.seen, data).taught_by(teacher.seen if teacher else Seen())
     manifest = _manifest(data, request, recipe, profile, seen, folder, engine, keep)
     is_other_column = manifest.column and not seen.groups.keys() & {"", manifest.column}
     note_unknown_groups(seen, net.card.group, data.has_groups and not is_other_column)
@@ -78,7 +78,7 @@ def prepare(
     resolved = plan.resolve(request, net, data, manifest, recipe, transform, seen, stored)
     if teacher or len(unlabelled):
         rows = teaching.usable(unlabelled, manifest, channels, keep) if len(unlabelled) else None
-        resolved = resolved.taught(teacher.digest if teacher else "itself", rows)
+        resolved = resolved.taught(teacher, rows)
     engine.workers.check_same(resolved.settings["data"]["fingerprint"], "images, labels or splits")
     return Prepared(data, resolved, channels, cache, streams)
 

@@ -1,6 +1,7 @@
 """What a run says and records as it begins and as it ends."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from keras_resnets._backend import hardware
@@ -57,7 +58,8 @@ def finish(prepared: Prepared, net: Net, scorer: Scorer, temperature: float | No
     if plan.recipe.calibrate and "val" in scorer.held_out and net.head and not plan.task.is_scaled:
         temperature = scorer.temperature()
     results = {split: scorer.score(split, temperature) for split in scorer.held_out}
-    detector = fit_detector(net, plan.manifest, lambda rows: scorer.features(prepared.as_evaluated(rows)))
+    sample_of = partial(prepared.as_evaluated, is_a_sample=True)
+    detector = fit_detector(net, plan.manifest, lambda rows: scorer.features(sample_of(rows)))
     if temperature != 1:
         Scale(std=1 / temperature).apply(net.head)
     net.card = replace(net.card, temperature=temperature, detector=detector)

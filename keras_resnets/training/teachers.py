@@ -31,12 +31,14 @@ class Teacher(NamedTuple):
     answers: A row for each image, with a column for each of the data's classes. It is NaN if the teacher has none.
     digest: It differs from any other teacher's.
     images: Those that a table has rows for.
+    is_recorded: Whether a model knows which images it has learned.
     """
 
     answers: Callable[[Manifest], np.ndarray]
     digest: str
     seen: Seen = Seen()
     images: Sequence[Source] = ()
+    is_recorded: bool = True
 
 
 def open_teacher(source: Any, data: Data, unlabelled: Any) -> Teacher:
@@ -47,6 +49,7 @@ def _from_model(source: Any, data: Data) -> Teacher:
     model = load_model(source) if is_exported(source) else load_trained(source).model
     classifier = open_classifier(model, None, "float32").for_task(data.task)
     columns = labels.outputs_for(classifier.card, classifier.outputs, data, np.arange(len(data.classes)))
+    labels.check_named_alike(classifier.card, data)
     reader = Reader(classifier.card.transform, classifier.channels)
 
     def answers(rows: Manifest) -> np.ndarray:
@@ -59,7 +62,8 @@ def _from_model(source: Any, data: Data) -> Teacher:
 
     is_file = isinstance(model, ExportedModel)
     digest = hashlib.sha256(model.content).hexdigest()[:16] if is_file else identity.digest_of(net_of(model).weights)
-    return Teacher(answers, digest, seen_by(classifier.card.seen, data))
+    seen = classifier.card.seen
+    return Teacher(answers, digest, seen_by(seen, data), is_recorded=seen.unrecorded != {})
 
 
 def _from_table(table: Any, data: Data, unlabelled: Any) -> Teacher:
@@ -70,7 +74,7 @@ def _from_table(table: Any, data: Data, unlabelled: Any) -> Teacher:
     images, values = read_answers(table, lambda columns: labels.columns_for(columns, data), folders)
     if not data.task.is_scaled and not ((values >= 0) & (values <= 1)).all():
         raise UsageError("The teacher's table must hold probabilities from 0 to 1, and not percentages or logits.")
-    if data.task is CLASSIFICATION and not (0 < values.sum(axis=1).min() <= values.sum(axis=1).max() < 1.1):
+    if data.task is CLASSIFICATION and not (0 < values.sum(axis=1).min() <= values.sum(axis=1).max() < 1.25):
         raise UsageError("The probabilities in each row of the teacher's table must add up to 1.")
     scanned, failures = Data("teacher", {"train": Split(images, np.zeros(len(images), int))}, ()).scan()
     if len(failures) == len(images):

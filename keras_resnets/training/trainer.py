@@ -220,5 +220,7 @@ def _train_teacher(request: Request, means: _Means, prepared: Prepared, net: Net
     """The same run without the unlabelled images, on the same splits."""
     note("The labelled images train a teacher first.")
     with _from_the_start(means, prepared, net, folder) as inner:
-        run = _train(request, inner._replace(unlabelled=None), prepared.data, folder.path / records.TEACHER)
+        run = _train(
+            replace(request, folds=None), inner._replace(unlabelled=None), prepared.data, folder.path / records.TEACHER
+        )
     return open_teacher(run.model, prepared.data, None)

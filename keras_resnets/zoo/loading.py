@@ -22,7 +22,7 @@ def load_model(model: Named, weights: PathLike | None = None) -> keras.Model:
     """The Keras model behind `kr.load_model`."""
     forking.check_backend()
     if not isinstance(model, keras.Model) and str(model).lower().endswith((".onnx", ".tflite")):
-        raise UsageError(f"{model} is an export, which only predict and evaluate take. Give its run folder.")
+        raise UsageError(f"{model} is an export, which can only predict, be evaluated or teach. Give its run folder.")
     weights = None if weights == "none" else weights
     if not _is_stored(model, weights) and (keywords := keywords_of(model, weights)):
         return build(**keywords if weights is None else keywords | {"weights": weights})

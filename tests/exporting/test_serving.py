@@ -84,7 +84,7 @@ def test_a_loaded_export_answers_uploads_from_many_threads(digits_run, digits, s
     assert [row.get("classes") for row in mixed] == [found[0]["classes"]] * 2 + [None]
     with pytest.raises(kr.UsageError, match='mode "rb"'):
         kr.predict(served, io.StringIO("text"))
-    with pytest.raises(kr.UsageError, match="only predict and evaluate"):
+    with pytest.raises(kr.UsageError, match="can only predict"):
         kr.export(served, "again.onnx")
 
 

@@ -60,7 +60,7 @@ def test_a_student_learns_what_a_table_says(table_of_grey, name, unlabelled, com
     assert (status, "12 more images" in errors) == (0, True)
     assert {row["classes"][0] for row in kr.predict("run", "more")} == {name}
     table_of_grey.assign(Red=0.5, blue=0.5).to_csv("tables/said.csv", index=False)
-    assert "other settings: teacher" in command(*arguments)[2]
+    assert "the teacher differs" in command(*arguments)[2]
 
 
 @pytest.mark.parametrize(
@@ -121,3 +121,18 @@ def test_a_teacher_must_know_the_classes_and_the_task(digits_run, table_of_grey)
         kr.train("photos", TINY, teacher=digits_run.folder)
     with pytest.raises(kr.UsageError, match="not for multilabel"):
         kr.train("photos", TINY, task="multilabel", teacher=digits_run.folder)
+
+
+def test_a_student_holds_out_what_its_teacher_did(digits_run, capsys):
+    images = scenes(60, 8)[..., :1]
+    data = images, np.array(["a", "b"] * 30)
+    teacher = kr.train(data, digits_run.folder, recipe="probe", out="teacher")
+    student = kr.train(data, digits_run.folder, recipe="probe", teacher=teacher.folder, out="student")
+    assert student.record["results"]["val"]["images"] == teacher.record["results"]["val"]["images"] == 12
+    kr.export(teacher.model, "teacher.onnx").card.unlink()
+    kr.train(data, digits_run.folder, recipe="probe", teacher="teacher.onnx", out="blind")
+    capsys.readouterr()
+    assert kr.evaluate("blind", data).images == 12
+    assert "no record" in capsys.readouterr().err
+    with pytest.raises(kr.UsageError, match="has no class_names"):
+        kr.train(data, TINY, teacher=kr.ResNetV1(8, input_shape=(8, 8, 1), classes=2))
