@@ -66,8 +66,8 @@ def unfamiliar(runs: dict[str, str], scratch: Path, options: argparse.Namespace)
         row: dict = {"model of": Path(folder).name}
         for name, images in (others | {folder: own, options.photos: options.photos}).items():
             row[Path(name).name] = round(100 * np.mean([one["unfamiliar"] for one in kr.predict(model, images)]), 1)
-        few = own[:49]
-        slowdown = time_ratio(lambda m=model, f=few: kr.predict(m, f), lambda m=plain, f=few: kr.predict(m, f), 15)
+        few = own[:200]
+        slowdown = time_ratio(lambda m=model, f=few: kr.predict(m, f), lambda m=plain, f=few: kr.predict(m, f), 9)
         rows.append(row | {"time over none": slowdown})
     return rows
 

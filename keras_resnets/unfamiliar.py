@@ -2,6 +2,7 @@
 
 import base64
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -41,11 +42,12 @@ class Detector:
         detector = cls(mean, std, axes.astype(_ARRAYS["axes"]).astype(np.float32), 0.0, weights)
         return replace(detector, threshold=_threshold(np.sort(detector.distances(others), axis=None)))
 
-    def distances(self, features: Any) -> Any:
-        """A column with the mean square of what the axes leave over. It takes arrays and TensorFlow's tensors."""
-        standard = (features - self.mean) / self.std
-        residual = standard - standard @ self.axes @ self.axes.T if self.axes.size else standard
-        return (residual * residual) @ np.full((len(self.mean), 1), 1 / len(self.mean), np.float32)
+    def distances(self, features: Any, array: Callable[[np.ndarray], Any] = np.asarray) -> Any:
+        """A column with the mean square of what the axes leave over. `array` makes tensors like the features."""
+        residual = (features - array(self.mean)) / array(self.std)
+        if self.axes.size:
+            residual = residual - residual @ array(self.axes) @ array(self.axes.T.copy())
+        return (residual * residual) @ array(np.full((len(self.mean), 1), 1 / len(self.mean), np.float32))
 
     def to_json(self) -> dict[str, Any]:
         arrays = {name: getattr(self, name).astype(dtype).tobytes() for name, dtype in _ARRAYS.items()}

@@ -106,7 +106,7 @@ MISTAKES = [
     ("analyze RUN digits --out corrupt.keras/r", "Not a directory"),
     ("export RUN model.pt", "Cannot export"),
     ("export RUN model.keras --int8 digits", "int8 needs"),
-    ("export RUN model.onnx --int8 empty", "at least two images"),
+    ("export RUN model.onnx --int8 empty", "no images in empty"),
     ("export RUN corrupt.keras/model.onnx", "corrupt.keras"),
 ]
 

@@ -69,17 +69,20 @@ def compiled_forward(net: Net, precision: str) -> Flagging:
     if not (kept and kept.state == state):
         _ = net.classes
         folded = net.for_inference(hardware.choose_policy(precision))
-        forward = flagging(net, on_arrays(folded.forward, folded.layers))
+        forward = on_arrays(flagging(net, folded.forward), folded.layers)
         kept = vars(net.model)["_compiled_forward"] = _Compiled(forward, state, attributes)
     return kept.forward
 
 
-def flagging(net: Net, forward: Callable[[np.ndarray], Result]) -> Flagging:
+def flagging(net: Net, forward: Callable[[Tensor], Result]) -> Callable[[Tensor], list[Tensor]]:
+    """On the backend, as NumPy's threads would spin on after their product, and slow the next batch."""
     detector = net.detector
 
-    def flagged(images: np.ndarray) -> list[np.ndarray]:
+    def flagged(images: Tensor) -> list[Tensor]:
         outputs, features = forward(images)
-        return [outputs, detector.distances(features) > detector.threshold] if detector else [outputs]
+        if not detector:
+            return [outputs]
+        return [outputs, detector.distances(features, ops.convert_to_tensor) > detector.threshold]
 
     return flagged
 

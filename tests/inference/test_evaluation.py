@@ -14,7 +14,7 @@ from sklearn import metrics
 import keras_resnets as kr
 from keras_resnets._backend import tracing
 from keras_resnets.images import formats
-from keras_resnets.inference import forward
+from keras_resnets.nets import folding
 
 
 def as_folder(root, images, labels):
@@ -129,7 +129,8 @@ def test_an_unreadable_file_costs_only_its_own_row(command, digits_run, tmp_path
     for _ in range(2):
         code, out, err = command("predict", digits_run.folder, "red", "--json", "--csv", "out.csv", "--explain", "why")
         assert (code, "red/0.png" in err) == (1, True)
-    assert [list(row) for row in json.loads(out)] == [["file", "error"], *[["file", "classes", "probabilities"]] * 2]
+    keys = ["file", "classes", "probabilities", "unfamiliar"]
+    assert [list(row) for row in json.loads(out)] == [["file", "error"], keys, keys]
     code, out, _ = command("predict", digits_run.folder, "red/0.png", "--json")
     assert (code, list(json.loads(out)[0])) == (1, ["file", "error"])
 
@@ -157,8 +158,8 @@ def test_a_predictor_traces_twice_for_any_number_of_sizes(monkeypatch):
 @pytest.mark.parametrize("on_host", [True, False], ids=["cpu", "as on a gpu"])
 def test_a_model_keeps_its_compiled_function_until_it_changes(on_host, monkeypatch):
     monkeypatch.setattr(tracing, "_is_on_host", lambda tensor: on_host)
-    model, images, folds, fold = scramble(kr.ResNetV1(8)), static(1, 32), [], forward.fold
-    monkeypatch.setattr(forward, "fold", lambda *arguments: folds.append(1) or fold(*arguments))
+    model, images, folds, fold = scramble(kr.ResNetV1(8)), static(1, 32), [], folding.fold
+    monkeypatch.setattr(folding, "fold", lambda *arguments: folds.append(1) or fold(*arguments))
     kernel = model.get_layer("stage2_unit1_conv1").kernel
     for change, count in (
         (lambda: None, 1),

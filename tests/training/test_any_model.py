@@ -1,6 +1,8 @@
 """A user's own Keras model in train, evaluate, predict and export."""
 
 import json
+import shutil
+from pathlib import Path
 
 import keras
 import numpy as np
@@ -143,8 +145,10 @@ assert not {"keras", "tensorflow"} & sys.modules.keys()
             pytest.approx(expected["probabilities"], abs=1e-4),
         )
     (tmp_path / "a.tflite.json").unlink()
+    assert kr.evaluate("a.tflite", "digits").accuracy == accuracy
+    stored = shutil.copy(min(Path(__file__).parents[1].glob("stored/**/*.tflite")), "old.tflite")
     with pytest.raises(kr.UsageError, match="needs its card"):
-        kr.evaluate("a.tflite", "digits")
+        kr.evaluate(stored, "digits")
 
 
 def test_a_model_in_mixed_precision_and_with_constants_of_its_own_exports():

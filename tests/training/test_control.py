@@ -7,7 +7,7 @@ import pytest
 from helpers import assert_same_weights, dataset_of, outputs, photo_folder, static
 
 import keras_resnets as kr
-from keras_resnets.training import loop, plan
+from keras_resnets.training import loop, plan, scoring
 from keras_resnets.training.batches import Colours, TrainingBatches
 from keras_resnets.training.sharding import Sharding
 
@@ -162,9 +162,11 @@ def test_fast_has_small_images_first_only_where_that_pays(side, images, shrinks)
 
 
 def test_the_test_split_is_scored_in_part_before_the_last_epoch(noise, monkeypatch):
-    counts, score = [], loop.Loop.score
+    counts, score = [], scoring.Scorer.score
     monkeypatch.setattr(loop, "GLANCE", 4)
-    monkeypatch.setattr(loop.Loop, "score", lambda *a, **k: counts.append((found := score(*a, **k))["images"]) or found)
+    monkeypatch.setattr(
+        scoring.Scorer, "score", lambda *a, **k: counts.append((found := score(*a, **k))["images"]) or found
+    )
     kr.train(noise, "resnet8", epochs=2)
     assert counts[:2] == [4, 13]
 

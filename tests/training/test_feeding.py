@@ -67,7 +67,8 @@ def stop_after_the_first_epoch():
 @pytest.mark.parametrize("zoom", [None, (1.0, 1.3)])
 def test_each_file_is_decoded_once_and_too_little_memory_changes_no_result(zoom, decoded, monkeypatch):
     held = train("held", zoom=zoom)
-    assert len(decoded) == len(set(decoded)) == 33
+    assert len(set(decoded[:33])) == 33
+    assert len(decoded[33:]) == len(set(decoded[33:])) == (24 if zoom else 0)  # without the zoom, for the detector
     monkeypatch.setattr(resources, "memory", lambda: 10 * 20 * 16 * 3 / dataset.MEMORY_SHARE)
     decoded.clear()
     shutil.rmtree("home")
@@ -90,7 +91,7 @@ def test_a_continued_run_decodes_only_its_batches(decoded, streaming):
     stop_after_the_first_epoch()
     decoded.clear()
     train()
-    assert len(decoded) == 5 * 8 + 2 * 9  # the steps that were left, and the test images twice
+    assert len(decoded) == 5 * 8 + 2 * 9 + 24  # the steps that were left, the test images twice, and the detector's
 
 
 def test_a_file_that_is_swapped_behind_the_same_size_and_date_is_noticed():
@@ -277,9 +278,8 @@ def test_jpegs_that_exceed_the_memory_stream_resume_exactly_and_may_go_bad(decod
         patch.setattr(dataset, "MEMORY_SHARE", 0)
         unbroken = train("unbroken")
         assert unbroken.record["streams"]
-        assert (
-            decoded.count("photos/train/red/0.jpg") == 2 < decoded.count("photos/train/red/1.jpg")
-        )  # scan and colours
+        # For the scan, the colours and the detector.
+        assert decoded.count("photos/train/red/0.jpg") == 3 < decoded.count("photos/train/red/1.jpg")
         stop_after_the_first_epoch()
         with after_the_first_epoch(lambda: Path("photos/train/red/2.jpg").write_bytes(b"")):
             content = Path("photos/train/red/2.jpg").read_bytes()
