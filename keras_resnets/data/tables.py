@@ -40,9 +40,7 @@ def read_table(
     else:
         finder = Finder(target.images or Path(), may_search=bool(target.images))
         cells = sheets.frame_cells(table, "the DataFrame")
-    cells = replace(cells, frame=cells.frame[(cells.frame != "").any(axis=1)])
-    if cells.frame.empty:
-        raise UsageError(f"{cells.source} has no rows.")
+    cells = _without_blank_rows(cells)
     files, group, split_column = _file_column(cells, finder), _column(cells, target.group), _split_column(cells, target)
     free = [column for column in cells.columns if column not in (files, group, split_column)]
     columns = _label_columns(cells, target, free)
@@ -82,9 +80,7 @@ def read_answers(
     finders = [Finder(folder) for folder in (*([path.parent] if path else []), *folders)]
     finders.append(Finder(Path(), may_search=False))
     cells = sheets.file_cells([path], finders[0]) if path else sheets.frame_cells(table, "the DataFrame")
-    cells = replace(cells, frame=cells.frame[(cells.frame != "").any(axis=1)])
-    if cells.frame.empty:
-        raise UsageError(f"{cells.source} has no rows.")
+    cells = _without_blank_rows(cells)
     searching = finders[-2:][0]
     finder = next((one for one in finders if any(map(one.is_path, cells.frame.iloc[0]))), searching)
     files = _file_column(cells, finder)
@@ -93,6 +89,13 @@ def read_answers(
     images = finder.files(_paths(cells, files, finder), [None] * len(values), cells.source)
     _check_repeats(cells, files, pd.Series(images.names, cells.frame.index), values)
     return images, values
+
+
+def _without_blank_rows(cells: Cells) -> Cells:
+    frame = cells.frame[(cells.frame != "").any(axis=1)]
+    if frame.empty:
+        raise UsageError(f"{cells.source} has no rows.")
+    return replace(cells, frame=frame)
 
 
 def _find(cells: Cells, name: str) -> str | None:

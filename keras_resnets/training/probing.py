@@ -42,7 +42,8 @@ class _Features:
             numbers, pixels = zip(*batch, strict=True)
             self._known.update(zip((digests[n] for n in numbers), self._forward(np.stack(pixels)), strict=True))
         blank = np.zeros_like(next(iter(self._known.values())))
-        return np.stack([self._known.get(one, blank) for one in digests]), np.isin(digests, list(self._known))
+        is_readable = np.array([one in self._known for one in digests])
+        return np.stack([self._known.get(one, blank) for one in digests]), is_readable
 
 
 def check_can_probe(net: Net, callbacks: Sequence[object]) -> None:
