@@ -17,20 +17,21 @@ extra_css: [css/extra.css]
 
 nav:
   - Start: index.md
+  - Tutorial: tutorial.md
   - Guides:
       - Check your data: guides/check.md
       - Fine-tune on your photos: guides/finetune.md
-      - Tables, several labels and numbers: guides/labels.md
+      - Labels in a table: guides/labels.md
       - Evaluate and predict: guides/evaluate.md
-      - Teachers and smaller models: guides/distil.md
-      - Export: guides/export.md
+      - Distillation and pruning: guides/distil.md
+      - Export and deploy: guides/export.md
       - Train: guides/train.md
-      - Data: guides/data.md
+      - Datasets: guides/data.md
       - Build your own net: guides/nets.md
       - Use as a backbone: guides/backbone.md
-      - Many GPUs and machines: guides/devices.md
-      - Search: guides/search.md
-      - Analyse: guides/analyse.md
+      - Distributed training: guides/devices.md
+      - Hyperparameter search: guides/search.md
+      - Analyse a trained net: guides/analyse.md
       - Move from Keras or timm: guides/migrate.md
       - Examples: examples.md
   - Background:
@@ -40,7 +41,7 @@ nav:
       - Results and benchmarks: results.md
       - Limits: limits.md
   - Reference:
-      - The zoo: zoo.md
+      - Model zoo: zoo.md
       - Commands: commands.md
       - Python: reference.md
       - Contributing: contributing.md

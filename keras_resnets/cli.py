@@ -21,42 +21,75 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
-_MODEL = "A name (resnet20, resnetv2_110, resnet50d), a .keras file, a run folder or hf://OWNER/REPO."
+_MODEL = "The model: a name (resnet18, resnetv2_110, resnet50d), a .keras file, a run folder or hf://OWNER/REPO."
 Model = Annotated[str, Argument(help=_MODEL)]
 Data = Annotated[
-    str, Argument(help="digits, a TFDS name, a folder of class folders, a download, a table or an .npz file.")
+    str,
+    Argument(help="The dataset: a folder with a folder for each class, a table, an .npz file, a TFDS name or digits."),
 ]
-Weights = Annotated[str | None, Option(help="For a name: imagenet, cifar10, hf://OWNER/REPO, a file or none.")]
+Weights = Annotated[
+    str | None, Option(help="Pretrained weights for a named model: imagenet, cifar10, hf://OWNER/REPO, a file or none.")
+]
 Recipe = Annotated[
-    str | None, Option(help="fast, paper, finetune or probe.", show_default="fast, or finetune with weights")
+    str | None,
+    Option(
+        help="The training recipe: fast, paper, finetune or probe (a linear probe).",
+        show_default="fast, or finetune with weights",
+    ),
 ]
-Epochs = Annotated[int | None, Option(help="The schedule is stretched to fit.", show_default="the recipe's")]
-BatchSize = Annotated[int | None, Option(help="Over all devices together.", show_default="the recipe's")]
+Epochs = Annotated[
+    int | None,
+    Option(help="The number of epochs. The learning rate schedule is stretched to fit.", show_default="the recipe's"),
+]
+BatchSize = Annotated[
+    int | None, Option(help="The batch size, over all devices together.", show_default="the recipe's")
+]
 ImageSize = Annotated[
-    str | None, Option(help="128, or a height and width: 128x256.", show_default="from the data or weights")
+    str | None,
+    Option(
+        help="The input size in pixels, as 128 or as height and width: 128x256.",
+        show_default="from the data or weights",
+    ),
 ]
-Precision = Annotated[str, Option(help="auto, float32, mixed, bfloat16 or float16.")]
-Seed = Annotated[int, Option(help="Decides everything that is drawn at random.")]
+Precision = Annotated[
+    str, Option(help="The precision: float32, bfloat16, float16, mixed, or auto, which is mixed where it is faster.")
+]
+Seed = Annotated[int, Option(help="The random seed, which makes the result reproducible.")]
 _TABLES: dict[str, Any] = {"rich_help_panel": "Labels in a table"}
-Label = Annotated[list[str] | None, Option(help="The column to learn. Repeat for more.", **_TABLES)]
-Task = Annotated[str | None, Option(help="classification, multilabel or regression.", **_TABLES)]
-Group = Annotated[str | None, Option(help="Rows that share this column stay on one side of a split.", **_TABLES)]
-Separator = Annotated[str | None, Option(help="Between the labels in a cell.", show_default="spaces", **_TABLES)]
-Folder = Annotated[Path | None, Option(help="The images' folder.", show_default="the table's", **_TABLES)]
-Changes = Annotated[
-    list[str] | None, Option("--set", help="Any field of the recipe, as in mixup=0.2.", metavar="NAME=VALUE")
+Label = Annotated[
+    list[str] | None, Option(help="The column with the labels. Repeat it for several columns.", **_TABLES)
 ]
-Unlabelled = Annotated[Path | None, Option(help="A folder of more images, which a teacher labels.")]
-Images = Annotated[list[Path], Argument(help="Image files, and folders of them.")]
+Task = Annotated[
+    str | None,
+    Option(help="The task: classification, multilabel (multi-label classification) or regression.", **_TABLES),
+]
+Group = Annotated[
+    str | None,
+    Option(help="A column, such as a patient id, whose rows stay in one split to prevent leakage.", **_TABLES),
+]
+Separator = Annotated[
+    str | None, Option(help="What separates the labels in a multi-label cell.", show_default="spaces", **_TABLES)
+]
+Folder = Annotated[
+    Path | None, Option(help="The folder that holds the table's images.", show_default="the table's", **_TABLES)
+]
+Changes = Annotated[
+    list[str] | None,
+    Option(
+        "--set", help="Set any hyperparameter of the recipe, as in mixup=0.2 or frozen_stages=3.", metavar="NAME=VALUE"
+    ),
+]
+Unlabelled = Annotated[Path | None, Option(help="A folder of unlabelled images, which a teacher gives pseudo-labels.")]
+Images = Annotated[list[Path], Argument(help="The image files, or folders of them.")]
 Json = Annotated[bool, Option("--json", help="Print JSON instead of a table.")]
-Force = Annotated[bool, Option("--force", help="Replace a file that is not an earlier result of this command.")]
+Force = Annotated[bool, Option("--force", help="Overwrite a file even if this command did not write it.")]
 
 
 @app.command()
 def check(
     data: Data,
-    report: Annotated[Path | None, Option(help="Show the findings as pictures in this .html file.")] = None,
-    csv: Annotated[Path | None, Option(help="Write a row for each problem to this file.")] = None,
+    report: Annotated[Path | None, Option(help="Write an HTML report with pictures to this file.")] = None,
+    csv: Annotated[Path | None, Option(help="Write a CSV file with a row for each problem.")] = None,
     force: Force = False,
     as_json: Json = False,
     label: Label = None,
@@ -65,7 +98,7 @@ def check(
     separator: Separator = None,
     images: Folder = None,
 ) -> None:
-    """Find duplicates, wrong labels, outliers and bad files before training. It changes none of the data."""
+    """Find duplicates, wrong labels, outliers and corrupt files before training. The data is not changed."""
     findings = _library().check(**_parsed(locals()))
     if as_json:
         return _print_json(findings.to_json())
@@ -87,14 +120,23 @@ def train(
     lr: Annotated[float | None, Option(help="The peak learning rate.", show_default="the recipe's")] = None,
     changes: Changes = None,
     image_size: ImageSize = None,
-    resize: Annotated[str | None, Option(help="squash, pad or crop.", show_default="squash, or the model's")] = None,
+    resize: Annotated[
+        str | None, Option(help="How images are resized: squash, pad or crop.", show_default="squash, or the model's")
+    ] = None,
     precision: Precision = "auto",
     seed: Seed = 0,
-    out: Annotated[Path | None, Option(help="The run folder.", show_default="runs/DATA-MODEL")] = None,
-    xla: Annotated[bool | None, Option(help="Compile the step with XLA.", show_default="on GPUs")] = None,
-    sync_bn: Annotated[bool, Option("--sync-bn", help="Normalise over all devices' images.")] = False,
-    folds: Annotated[int | None, Option(help="Cross-validate in so many folds, and then learn all images.")] = None,
-    teacher: Annotated[str | None, Option(help="A model or a table of probabilities to learn from too.")] = None,
+    out: Annotated[
+        Path | None,
+        Option(help="The folder for the model, its checkpoint and its logs.", show_default="runs/DATA-MODEL"),
+    ] = None,
+    xla: Annotated[bool | None, Option(help="Compile the training step with XLA.", show_default="on GPUs")] = None,
+    sync_bn: Annotated[bool, Option("--sync-bn", help="Synchronise batch norm across the devices.")] = False,
+    folds: Annotated[
+        int | None, Option(help="Run k-fold cross-validation with this k, then train on all the images.")
+    ] = None,
+    teacher: Annotated[
+        str | None, Option(help="The teacher for knowledge distillation: a model or a table of probabilities.")
+    ] = None,
     unlabelled: Unlabelled = None,
     label: Label = None,
     task: Task = None,
@@ -102,7 +144,7 @@ def train(
     separator: Separator = None,
     images: Folder = None,
 ) -> None:
-    """Train or fine-tune a model. The same command again continues the run."""
+    """Train a model, or fine-tune a pretrained one (transfer learning). Run the same command again to resume."""
     run = _library().train(**_parsed(locals()))
     for split, scores in run.record["results"].items():
         print(f"{split} {run.metric.title} {run.metric.show(scores[run.metric.name])} on {scores['images']:,} images")
@@ -114,13 +156,19 @@ def evaluate(
     model: Model,
     data: Data,
     weights: Weights = None,
-    split: Annotated[str | None, Option(help="train, val or test.", show_default="the last that exists")] = None,
-    views: Annotated[str, Option(help="center, test_size, ten_crop or multi_scale.")] = "center",
+    split: Annotated[
+        str | None, Option(help="The split to score: train, val or test.", show_default="test, or else val")
+    ] = None,
+    views: Annotated[
+        str, Option(help="Test-time augmentation: center (none), test_size, ten_crop or multi_scale.")
+    ] = "center",
     precision: Precision = "float32",
-    against: Annotated[str | None, Option(help="Compare with this model, on images that neither has learned.")] = None,
-    confusion: Annotated[Path | None, Option(help="Draw the confusion matrix into this picture.")] = None,
-    csv: Annotated[Path | None, Option(help="Write each image's label and answer to this file.")] = None,
-    report: Annotated[Path | None, Option(help="Write the scores and the worst mistakes to this .html file.")] = None,
+    against: Annotated[
+        str | None, Option(help="Compare with this model, on images that neither was trained on.")
+    ] = None,
+    confusion: Annotated[Path | None, Option(help="Draw the confusion matrix into this image file.")] = None,
+    csv: Annotated[Path | None, Option(help="Write a CSV file with each image's label and prediction.")] = None,
+    report: Annotated[Path | None, Option(help="Write an HTML report with the metrics and the worst mistakes.")] = None,
     force: Force = False,
     as_json: Json = False,
     label: Label = None,
@@ -129,7 +177,7 @@ def evaluate(
     separator: Separator = None,
     images: Folder = None,
 ) -> None:
-    """Score a model on labelled images that it was not trained on."""
+    """Measure a model's accuracy and other metrics on labelled images that it was not trained on."""
     result = _library(needs_keras=False).evaluate(**_parsed(locals()))
     if as_json:
         return _print_json(result.to_json())
@@ -145,14 +193,14 @@ def predict(
     model: Model,
     images: Images,
     weights: Weights = None,
-    top: Annotated[int, Option(help="How many classes to list.")] = 5,
-    csv: Annotated[Path | None, Option(help="Write the results to this file too.")] = None,
-    explain: Annotated[Path | None, Option(help="Write a Grad-CAM picture of each image to this folder.")] = None,
+    top: Annotated[int, Option(help="The number of classes to list for each image.")] = 5,
+    csv: Annotated[Path | None, Option(help="Write the predictions to this CSV file too.")] = None,
+    explain: Annotated[Path | None, Option(help="Write a Grad-CAM heatmap of each image to this folder.")] = None,
     precision: Precision = "float32",
     force: Force = False,
     as_json: Json = False,
 ) -> None:
-    """List the likeliest classes of images, or the numbers that they show."""
+    """Run inference: list the likeliest classes of each image, or the values of a regression."""
     options = _parsed(locals())
     try:
         results = _library(needs_keras=False).predict(**options)
@@ -184,12 +232,12 @@ def predict(
 def embed(
     model: Model,
     images: Images,
-    out: Annotated[Path, Option(help="The .npz file for files and embeddings.")],
+    out: Annotated[Path, Option(help="The .npz file to write, with the arrays files and embeddings.")],
     weights: Weights = None,
     precision: Precision = "float32",
     force: Force = False,
 ) -> None:
-    """Write the pooled features of images."""
+    """Extract an embedding, or feature vector, from each image."""
     result = _library().embed(**locals())
     print(f"Wrote {len(result.files):,} embeddings of {result.embeddings.shape[1]:,} numbers to {out}.")
     raise typer.Exit(int(bool(result.unreadable)))
@@ -198,27 +246,38 @@ def embed(
 @app.command()
 def search(
     data: Data,
-    model: Annotated[str | None, Option(help="The name of the net to vary.", show_default="one that suits")] = None,
-    space: Annotated[str, Option(help="placement, shortcut, both, or keywords such as attention,norm.")] = "both",
-    depths: Annotated[list[int] | None, Option("--depth", help="A depth to try. Repeat for more.")] = None,
-    learning_rates: Annotated[list[float] | None, Option("--rate", help="A rate to try. Repeat for more.")] = None,
-    tuner: Annotated[str, Option(help="grid, random or bayesian.")] = "grid",
-    max_trials: Annotated[int | None, Option(help="The most variants to try.", show_default="all, or 10")] = None,
-    seeds: Annotated[int, Option(help="Runs for each variant. Their median counts.")] = 1,
+    model: Annotated[
+        str | None, Option(help="The name of the model to vary.", show_default="one that suits the images")
+    ] = None,
+    space: Annotated[
+        str, Option(help="The search space: placement, shortcut, both, or keywords such as attention,norm.")
+    ] = "both",
+    depths: Annotated[list[int] | None, Option("--depth", help="A depth to try. Repeat it for several.")] = None,
+    learning_rates: Annotated[
+        list[float] | None, Option("--rate", help="A learning rate to try. Repeat it for several.")
+    ] = None,
+    tuner: Annotated[str, Option(help="The search method: grid, random or bayesian.")] = "grid",
+    max_trials: Annotated[
+        int | None, Option(help="The largest number of variants to try.", show_default="all, or 10")
+    ] = None,
+    seeds: Annotated[int, Option(help="The number of runs of each variant, which is ranked by their median.")] = 1,
     recipe: Recipe = None,
     epochs: Epochs = None,
     batch_size: BatchSize = None,
     changes: Changes = None,
     image_size: ImageSize = None,
     precision: Precision = "auto",
-    out: Annotated[Path | None, Option(help="The search folder.", show_default="searches/DATA-MODEL-SPACE")] = None,
+    out: Annotated[
+        Path | None,
+        Option(help="The folder for the trials and their ranking.", show_default="searches/DATA-MODEL-SPACE"),
+    ] = None,
     label: Label = None,
     task: Task = None,
     group: Group = None,
     separator: Separator = None,
     images: Folder = None,
 ) -> None:
-    """Rank shortcuts and placements on a validation split. The same command again continues the search."""
+    """Tune the architecture and the learning rate on a validation split. Run the same command again to resume."""
     result = _library().search.search(**_parsed(locals()))
     rows = (
         (row["rank"], row["variant"], result.metric.show(result.score(row)), row["diverged"] or None)
@@ -233,10 +292,10 @@ def analyze(
     model: Model,
     data: Data,
     weights: Weights = None,
-    contrast: Annotated[str | None, Option(help="A trained net without shortcuts, to show beside it.")] = None,
-    budget: Annotated[float, Option(help="Seconds to spend. Fewer images are used to fit.")] = 300,
+    contrast: Annotated[str | None, Option(help="A trained plain net, without shortcuts, to compare with.")] = None,
+    budget: Annotated[float, Option(help="The time to spend, in seconds. Less time uses fewer images.")] = 300,
     seed: Seed = 0,
-    out: Annotated[Path | None, Option(help="The report's folder.", show_default="reports/DATA-MODEL")] = None,
+    out: Annotated[Path | None, Option(help="The folder for the report.", show_default="reports/DATA-MODEL")] = None,
     force: Force = False,
     images: Folder = None,
 ) -> None:
@@ -247,38 +306,46 @@ def analyze(
 @app.command()
 def export(
     model: Model,
-    out: Annotated[Path, Argument(help="An .onnx, .tflite or .keras file, or a folder for a SavedModel.")],
+    out: Annotated[
+        Path, Argument(help="What to write: an .onnx, .tflite or .keras file, or a folder for a SavedModel.")
+    ],
     weights: Weights = None,
     int8: Annotated[str | None, Option(help="Quantise to int8, calibrated on this data.", metavar="DATA")] = None,
-    format: Annotated[str | None, Option(help="timm, for a folder that timm loads.", show_default="OUT's")] = None,
+    format: Annotated[
+        str | None,
+        Option(help="Pass timm to write a folder that timm loads in PyTorch.", show_default="from the suffix"),
+    ] = None,
     resize_inside: Annotated[bool, Option("--resize-inside", help="Make an ONNX file take any image size.")] = False,
     force: Force = False,
     images: Folder = None,
 ) -> None:
-    """Write a model for serving, and check it in its own runtime."""
+    """Export a model for a server, a browser or a phone, and check it in its own runtime."""
     result = _library().export(**locals())
     print(result)
 
 
 @app.command()
 def shrink(
-    model: Annotated[str, Argument(help="A run folder or a .keras file.")],
+    model: Annotated[str, Argument(help="The trained model: a run folder or a .keras file.")],
     data: Data,
-    faster: Annotated[float, Option(help="How many times as fast its ONNX file must be.")] = 2.0,
-    out: Annotated[Path | None, Option(help="The run folder.", show_default="runs/DATA-MODEL-shrunk")] = None,
+    faster: Annotated[float, Option(help="The speed-up that its ONNX file must reach.")] = 2.0,
+    out: Annotated[
+        Path | None,
+        Option(help="The folder for the model, its checkpoint and its logs.", show_default="runs/DATA-MODEL-shrunk"),
+    ] = None,
     epochs: Epochs = None,
     unlabelled: Unlabelled = None,
     precision: Precision = "auto",
     seed: Seed = 0,
     images: Folder = None,
 ) -> None:
-    """Make a trained model faster: delete units, downscale inside, and train on with the original as teacher."""
+    """Make a trained model faster by pruning, a lower inner resolution and knowledge distillation."""
     print(_library().shrink(**locals()))
 
 
 @app.command()
 def models(as_json: Json = False) -> None:
-    """List the named nets."""
+    """List the named models and their pretrained weights."""
     if as_json:
         return _print_json(kr.models())
     rows = (

@@ -30,36 +30,38 @@ class Recipe:
         name: What the recipe is called in a run's record.
         epochs: The length of the run, unless `steps` is set.
         steps: The length in updates. Giving `epochs` to `train` clears it.
-        batch_size: Images per update, over all devices together.
+        batch_size: The number of images per update, over all devices together.
         optimizer: `"momentum"` (Caffe's classical form), `"nesterov"`, `"adamw"` or `"muon"`. `"lbfgs"` fits only
             the last layer, on frozen features, with `weight_decay` as its penalty for each feature.
-        learning_rate: The peak rate.
+        learning_rate: The peak learning rate.
         momentum: The decay of the velocity, or of Adam's first moment.
         weight_decay: For the two SGD forms it is added to the gradient, as in the papers. For the others
-            it is decoupled, and multiplied by the rate.
-        decay_all: Whether BN's weights and the biases decay too, and not only the kernels.
-        schedule: `"step"` divides the rate by 10 at each of `drops`. `"linear"` takes it down to zero.
-        drops: Fractions of the run.
-        ramp: The fraction of the run over which the rate first rises from zero.
-        warmup_steps: Steps at a tenth of the rate, at most a tenth of the run.
-        label_smoothing: The share of each label that is spread over all classes.
-        balance: Each class is weighted by its size to the power of minus this. 1 makes all count equally.
+            it is decoupled, and multiplied by the learning rate.
+        decay_all: Whether batch norm's weights and the biases decay too, and not only the kernels.
+        schedule: The learning rate schedule. `"step"` divides it by 10 at each of `drops`, and `"linear"` decays it
+            to zero.
+        drops: When the learning rate drops, as fractions of the run.
+        ramp: The warm-up, as the fraction of the run over which the learning rate rises from zero.
+        warmup_steps: The papers' warm-up: steps at a tenth of the learning rate, at most a tenth of the run.
+        label_smoothing: The fraction of each label that is spread over all classes.
+        balance: Class weights, as each class's size to the power of minus this. 1 makes all classes count equally.
         shift: Pad each side by this many pixels of the mean colour, and crop at random.
-        flip: Mirror half of the images.
+        flip: Mirror half of the images, as a horizontal flip. A probe learns each image both ways.
         zoom: The range from which the image's shorter side is drawn, as multiples of the crop's.
         colour_noise: The standard deviation of AlexNet's noise along the colours' principal axes.
         head_only: The fraction of the run in which only the classifier trains.
-        backbone_rate: The rate of the last stage, as a multiple of the classifier's. After `head_only` it
+        backbone_rate: The learning rate of the last stage, as a multiple of the classifier's. After `head_only` it
             rises from zero over another `ramp`.
-        stage_decay: The rate of each earlier stage, and then of the stem, as a multiple of the next one's.
-        freeze_bn: Leave BN's weights and averages as they are.
-        validation: The share of the training images to hold out, if the data has no validation split. Data without
+        stage_decay: Layer-wise learning rate decay: the factor from each stage to the one before it, and to the stem.
+        freeze_bn: Freeze the weights and the moving averages of batch norm.
+        validation: The fraction of the training images to hold out, if the data has no validation split. Data without
             any splits gives up a fifth at least.
         views: How the final evaluation sees an image: `"center"`, `"ten_crop"` or `"multi_scale"`.
-        frozen_stages: Leave the stem and the first stages as they are: 1 is the stem, and 2 the first stage too.
-        relative_rates: Scale each conv's rate by the size of its kernel at the start, which differs several times
+        frozen_stages: Freeze the first layers: 1 is the stem, and 2 the first stage too. The last stage always trains.
+        relative_rates: Scale each conv's learning rate by the initial size of its kernel, which differs several times
             from one set of weights to another.
-        sizes: The run is cut into as many equal parts, in which the images are shrunk to these shares of their size.
+        sizes: Progressive resizing. The run is cut into as many equal parts, in which the images are shrunk to these
+            fractions of their size.
         alternate_flips: Mirror each image in every other epoch, and not at random (Jordan, 2024).
         flip_vertical: Turn half of the images upside down.
         rotation: Turn each image by up to so many degrees, either way.
@@ -67,7 +69,7 @@ class Recipe:
         cutmix: The same for pasting a box of one image into another. With `mixup`, the two take turns.
         calibrate: Fit a temperature on the validation split, if there is one, and divide the last layer by it.
         cpu_replicas: On a CPU, so many replicas share each batch, whatever the number of cores, if each gets 32
-            images. As on several GPUs, BN then sees each one's share.
+            images. As on several GPUs, batch norm then sees each one's share.
         logit_adjustment: In the loss, each class's logit is raised by this times the logarithm of its share, so that
             rare classes must win by a margin (Menon et al., 2021). For the temperature, it is used as `balance` is.
     """
@@ -243,15 +245,14 @@ FINETUNE = Recipe(
     alternate_flips=True,
     calibrate=True,
 )
-"""For pretrained weights: all after the first stage trains from the first step on, with BN."""
+"""For pretrained weights: all after the first stage trains from the first step on, with batch norm."""
 
-PROBE = Recipe(
-    "probe", epochs=1, optimizer="lbfgs", weight_decay=0.1, flip=False, balance=1.0, validation=0.1, calibrate=True
-)
-"""For pretrained weights: one forward pass, and a linear head on the pooled outputs of the last three stages."""
+PROBE = Recipe("probe", epochs=1, optimizer="lbfgs", weight_decay=0.1, balance=1.0, validation=0.1, calibrate=True)
+"""For pretrained weights: a linear head on the frozen, pooled outputs of the last three stages."""
 
 # The fields that mean something to it.
-OF_A_PROBE = ("name", "optimizer", "weight_decay", "balance", "logit_adjustment", "validation", "calibrate", "views")
+OF_A_PROBE = {"name", "optimizer", "weight_decay", "balance", "logit_adjustment", "flip"}
+OF_A_PROBE |= {"validation", "calibrate", "views"}
 
 # What `finetune` and `probe` change if one class has so many times the images of another. Weighting the loss would
 # make the rare classes' probabilities far too high.
@@ -296,7 +297,11 @@ def _finetune(arch: Needs) -> Recipe:
     return FINETUNE.replace(flip=channels != 1, frozen_stages=FINETUNE.frozen_stages * (channels in (1, 3)))
 
 
-RECIPES = {"fast": _fast, "paper": _paper, "finetune": _finetune, "probe": lambda arch: PROBE}
+def _probe(arch: Needs) -> Recipe:
+    return PROBE.replace(flip=arch.input_shape[2] != 1)
+
+
+RECIPES = {"fast": _fast, "paper": _paper, "finetune": _finetune, "probe": _probe}
 
 
 def get(name: str, arch: Needs) -> Recipe:

@@ -128,7 +128,7 @@ RUNS = {
 @since_version_2
 @pytest.mark.parametrize("name", RUNS)
 def test_runs_with_groups_numbers_and_callbacks_continue_and_are_then_found_finished(expected, capsys, name):
-    for said in ("Continuing from step", "holds this run, finished"):
+    for said in ("Continuing from step", "holds this run, which has already finished"):
         run = kr.train(**RUNS[name](), precision="float32", out=name)
         assert said in capsys.readouterr().err
         (result,) = run.record["results"].values()
@@ -163,7 +163,7 @@ def test_a_run_continues_without_a_deleted_file_and_refuses_other_images(expecte
 def test_a_finished_run_is_found_and_can_be_extended(expected, capsys):
     epochs = json.loads(Path("tuned/run.json").read_text())["settings"]["recipe"]["epochs"]
     kr.train("photos", "gated.keras", epochs=epochs, precision="float32", out="tuned")
-    assert "holds this run, finished" in capsys.readouterr().err
+    assert "holds this run, which has already finished" in capsys.readouterr().err
     run = kr.train("photos", "gated.keras", epochs=epochs + 1, precision="float32", out="tuned")
     assert len(run.history) == epochs + 1
     assert_gives(f"tuned/model-{epochs}-epochs.keras", expected, "tuned")

@@ -5,9 +5,12 @@ import csv
 import json
 import os
 import platform
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock, Timeout
 from matplotlib.figure import Figure
 
 import keras_resnets as kr
@@ -39,6 +42,17 @@ class Experiment:
     def train(self, label: str, model: Any, seed: int = 0, **options: Any) -> kr.Run:
         folder = self.folder_of(label, seed)
         return kr.train(self.data, model, recipe="paper", epochs=self["epochs"], seed=seed, out=folder, **options)
+
+    def each(self, work: Callable[[str, int], Any], runs: Sequence[tuple[str, int]]) -> list[Any]:
+        """What `work` gives for each label and seed. Processes that were started together share the runs."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        locks = {run: FileLock(f"{self.folder_of(*run)}.lock") for run in runs}
+        results = {}
+        for timeout in (0, -1):  # first the runs that no other process has taken, and then the rest
+            for run in [run for run in runs if run not in results]:
+                with suppress(Timeout), locks[run].acquire(timeout):
+                    results[run] = work(*run)
+        return [results[run] for run in runs]
 
     def folder_of(self, label: str, seed: int) -> Path:
         self.run_folders.add(folder := self.folder / f"{label.replace(' ', '-')}-seed{seed}")

@@ -29,7 +29,7 @@ Attribute = tf.compat.v1.AttrValue
 
 
 def for_training(op: tf.Operation) -> Sequence[Tensor] | None:
-    """The twin of a conv, a BN or one of their gradients."""
+    """The twin of a conv, a batch norm or one of their gradients."""
     if not _gains(op) or op.type not in _FORWARD + _BACKWARD or (op.type == "Conv2D" and op.inputs[0].shape[0] == 1):
         return None
     return _twin(op, op.type, op.inputs)

@@ -92,7 +92,7 @@ def _differences(old: Any, new: Any, name: str = "") -> list[str]:
     if isinstance(old, dict) and isinstance(new, dict):
         return [found for key in old | new for found in _differences(old.get(key), new.get(key), key)]
     if old != new and name in ("fingerprint", "data"):
-        return ["the fingerprint of the images, their labels, their groups and their splits differs"]
+        return ["the images, their labels, their groups or their splits differ"]
     if old != new and name in ("teacher", "unlabelled"):
         return ["the teacher differs" if name == "teacher" else "the unlabelled images differ"]
     return [] if old == new else [f"{name} was {old!r} and is now {new!r}"]

@@ -14,7 +14,7 @@ def delete_units(model: ResNet, units: Iterable[int]) -> ResNet:
     """
     check_shortcuts(model)
     numbers = {model.chain.units[place].number for place in checked_places(model, units)}
-    return _edited(model, model.architecture.order, tuple(sorted({*model.architecture.deleted, *numbers})))
+    return edited(model, model.architecture.order, tuple(sorted({*model.architecture.deleted, *numbers})))
 
 
 def reorder_units(model: ResNet, order: Sequence[int]) -> ResNet:
@@ -33,7 +33,7 @@ def reorder_units(model: ResNet, order: Sequence[int]) -> ResNet:
                 "stage, and those that change the shape stay."
             )
     numbers = tuple(units[source].number for source in order)
-    return _edited(model, () if list(numbers) == sorted(numbers) else numbers, model.architecture.deleted)
+    return edited(model, () if list(numbers) == sorted(numbers) else numbers, model.architecture.deleted)
 
 
 def check_shortcuts(model: ResNet) -> None:
@@ -48,6 +48,6 @@ def checked_places(model: ResNet, places: Iterable[int]) -> list[int]:
     return [int(place) for place in places]
 
 
-def _edited(model: ResNet, order: tuple[int, ...], deleted: tuple[int, ...]) -> ResNet:
+def edited(model: ResNet, order: tuple[int, ...], deleted: tuple[int, ...]) -> ResNet:
     arch = replace(model.architecture, order=order, deleted=deleted)
     return ResNet(arch, model.card, prefix=model.prefix, chain=model.chain.edited(order, deleted))

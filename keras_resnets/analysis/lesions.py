@@ -81,7 +81,7 @@ def swap_random_units(
 
 
 def delete_each_layer(model: ResNet, images: Any, labels: Any) -> dict[str, Any]:
-    """The error without each conv and its BN in turn: the contrast, for a net without shortcuts.
+    """The error without each conv and its batch norm in turn: the contrast, for a net without shortcuts.
 
     The stem and the convs that change the shape cannot go.
 

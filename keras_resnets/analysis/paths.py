@@ -33,7 +33,7 @@ def surviving_paths(units: int, deleted: int) -> list[float]:
 def path_gradient(model: ResNet, images: Any, labels: Any, units: Iterable[int]) -> np.ndarray:
     """The gradient of the mean loss that reaches the images along one path.
 
-    The forward pass is the normal one, with BN in inference mode. Going back, the path takes the branch of
+    The forward pass is the normal one, with batch norm in inference mode. Going back, the path takes the branch of
     `units` and the shortcut of all others. The gradients of all paths add up to the ordinary one.
     """
     images = checked_images(model, images)

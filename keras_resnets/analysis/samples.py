@@ -24,7 +24,7 @@ def sample(model: ResNet, data: Any, count: int = 1000, split: str | None = None
 
 def to_analyse(model: ResNet, data: Data, split: str | None = None) -> Split:
     if (card := require_ours(model).card).task != CLASSIFICATION.name or model.architecture.classes == 1:
-        raise UsageError("The analyses count wrong classes, so they need one label an image and an output for each.")
+        raise UsageError("The analyses measure the error rate, so they need a single-label classifier.")
     return for_model(card, model.architecture.classes, data, unseen(data, [[card]], split).split)
 
 

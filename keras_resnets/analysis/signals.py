@@ -19,7 +19,7 @@ from keras_resnets.nets.model import ResNet
 
 
 def layer_responses(model: ResNet, images: Any) -> dict[str, float]:
-    """The standard deviation of each BN's output over all axes, in layer order and in inference mode.
+    """The standard deviation of each batch norm's output over all axes, in layer order and in inference mode.
 
     In an original net this is Figure 7 of Deep Residual Learning. The BNs of projections are left out.
     """
@@ -57,7 +57,7 @@ def layer_responses(model: ResNet, images: Any) -> dict[str, float]:
 
 
 def unit_gradients(model: ResNet, images: Any, labels: Any) -> list[float]:
-    """The Euclidean norm of the mean loss's gradient at each unit's input, with BN in inference mode."""
+    """The Euclidean norm of the mean loss's gradient at each unit's input, with batch norm in inference mode."""
     images = checked_images(model, images)
     labels, chain = checked_labels(model, labels, len(images)), fold(model.chain)
 

@@ -94,7 +94,9 @@ class Dataset:
         if self.failures.setdefault(number, result) is result and not self._is_a_sample:
             note(f"Cannot read {result}. The run goes on without it.")
         if len(self.failures) > (len(self) - 1 if self._is_a_sample else may_fail(len(self))):
-            raise UnreadableError(list(self.failures.values()), "Restore them, and the same command continues the run")
+            raise UnreadableError(
+                list(self.failures.values()), "Restore them, and run the same command again to resume"
+            )
         return None
 
     def readable(self, number: int) -> tuple[int, np.ndarray]:

@@ -72,7 +72,7 @@ class Finder:
             if is_found and len(candidates) > 1:
                 raise UsageError(
                     f"{cell!r} in {source} could be any of {some((self.folder / '/'.join(c) for c in candidates), 4)}. "
-                    "Name the right folder with --images, or give the table whole paths."
+                    "Name the right folder with --images, or put full paths into the table."
                 )
             paths.append("/".join(candidates[0]) if is_found else cell)
         return Files(self.folder, paths)

@@ -38,7 +38,7 @@ def file_cells(paths: list[Path], finder: Finder) -> Cells:
     except UnicodeError as error:
         raise UsageError(f"{path} is not in UTF-8, so its names could be misread. Save it in UTF-8.") from error
     except Exception as error:  # each format's reader raises its own
-        raise UsageError(f"{path} is damaged, or is not a table of equal rows: {error}") from error
+        raise UsageError(f"{path} is damaged, or its rows differ in length: {error}") from error
 
 
 def frame_cells(frame: pd.DataFrame, source: str, first_row: int = 0) -> Cells:

@@ -62,7 +62,7 @@ def load_data(
     if card and card.task == target.task:
         target = target._replace(learned=card.label, separator=separator or card.separator)
     if separator is not None and (target.task != MULTILABEL.name or not separator):
-        raise UsageError("--separator is what stands between an image's labels, under --task multilabel.")
+        raise UsageError("--separator needs --task multilabel. It separates the labels within a cell.")
     data = source if isinstance(source, Data) else _read(source, target)
     if (columns or target.group or images) and (data is source or not data.label):
         raise UsageError(f"label, group and images are for the columns of a table, which {data.name} is not.")

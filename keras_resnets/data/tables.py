@@ -126,7 +126,9 @@ def _file_column(cells: Cells, finder: Finder) -> str:
     best = [column for column in best if column.lower() in _USUAL_FILES] or best
     best = [column for column in best if _WORDS_FOR_FILES.intersection(words_of(column))] or best
     if len(best) > 1:
-        raise UsageError(f"The columns {some(best)} of {cells.source} each name images. Call the right one 'image'.")
+        raise UsageError(
+            f"The columns {some(best)} of {cells.source} each name images. Rename the right one to 'image'."
+        )
     return best[0]
 
 
@@ -153,7 +155,9 @@ def _split_column(cells: Cells, target: Target) -> str | None:
     }
     found = [column for column, own in kinds.items() if len(own) > 1 and None not in own and column not in asked]
     if len(found) > 1:
-        raise UsageError(f"The columns {some(found)} of {cells.source} each hold splits. Call the right one 'split'.")
+        raise UsageError(
+            f"The columns {some(found)} of {cells.source} each hold splits. Rename the right one to 'split'."
+        )
     return found[0] if found else None
 
 

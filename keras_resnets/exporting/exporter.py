@@ -15,7 +15,7 @@ from keras_resnets._support import files, records, sidecars
 from keras_resnets._support.extras import require_extra
 from keras_resnets._support.progress import note
 from keras_resnets.errors import UsageError, check_choice, some
-from keras_resnets.exporting.comparison import CALIBRATION_IMAGES, Comparison, Reference, Samples, patterns, samples_of
+from keras_resnets.exporting.comparison import CALIBRATION_IMAGES, Reference, Samples, patterns, samples_of
 from keras_resnets.exporting.formats import FORMATS, Format
 from keras_resnets.exporting.schemes import Scheme
 from keras_resnets.exporting.served import Served
@@ -90,7 +90,7 @@ def export(
     force: bool = False,
     images: files.PathLike | None = None,
 ) -> Export:
-    """Write a model for serving, with BN folded, the normalisation inside, and a free batch size.
+    """Write a model for serving, with batch norm folded, the normalisation inside, and a free batch size.
 
     The export takes float32 images from 0 to 255, in an input called `images`. A second output flags unfamiliar
     images, if the model can tell. If its own runtime does not reproduce the original's outputs, nothing is written.
@@ -100,7 +100,7 @@ def export(
         out: An `.onnx`, `.tflite` or `.keras` file, or a folder for a SavedModel.
         weights: Weights for a model given by name.
         int8: Quantise an ONNX or LiteRT file, calibrated on this data or folder of images.
-        format: `"timm"` for a folder that timm loads, with BN unfolded. Otherwise the suffix of `out` decides.
+        format: `"timm"` for a folder that timm loads, with batch norm unfolded. Otherwise the suffix of `out` decides.
         resize_inside: Make an ONNX file take uint8 images of any height and width, and resize them itself.
         force: Replace a file or a SavedModel that is not an earlier export.
         images: For a table as `int8`, as for `load_data`.
@@ -116,10 +116,10 @@ def export(
         tolerance = FLOAT_TOLERANCE if int8 is None and is_exact else INT8_TOLERANCE
         reference = Reference(net, samples.checked, tolerance)
         with _converting(net, kind):
-            scheme, found = _write(served, draft, kind, samples, reference)
+            scheme, shift = _write(served, draft, kind, samples, reference)
             if kind.finish:
-                kind.finish(served, draft, served.detector.threshold + found.shift if served.detector else None)
-                found = reference.compare(kind.load(draft))
+                kind.finish(served, draft, served.detector.threshold + shift if served.detector else None)
+            found = reference.compare(kind.load(draft))
         if not found.difference <= tolerance:
             raise UsageError(
                 f"In {kind.runtime} the export's outputs differ from the original's by {found.difference:.2g} of their "
@@ -132,16 +132,16 @@ def export(
 
 def _write(
     served: Served, draft: Path, kind: Format, samples: Samples, reference: Reference
-) -> tuple[Scheme | None, Comparison]:
-    """In int8, by the first scheme that is good, or else by the last."""
+) -> tuple[Scheme | None, float]:
+    """In int8, by the first scheme that is good, or else by the last. Gives it, and the detector's shift under it."""
     if samples.calibration is None:
         kind.write(served, draft)
-        return None, reference.compare(kind.load(draft))
+        return None, 0.0
     for scheme in kind.schemes:
         kind.write(served, draft, scheme, samples.calibration)
         if (found := reference.compare(kind.load(draft))).difference <= INT8_GOOD:
             break
-    return scheme, found
+    return scheme, found.shift
 
 
 def _advice(samples: Samples) -> str:

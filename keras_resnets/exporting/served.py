@@ -1,4 +1,4 @@
-"""A model as it gets served: a function of TensorFlow's tensors, with BN folded and its weights fixed."""
+"""A model as it gets served: a function of TensorFlow's tensors, with batch norm folded and its weights fixed."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -163,7 +163,7 @@ def score(classifier: Classifier, split: Split, views: str) -> Evaluation:
 def _answers(classifier: Classifier, sources: Sequence[Source], views: str) -> Iterator[np.ndarray]:
     transform = classifier.card.test_transform if views == "test_size" else classifier.card.transform
     if transform is None:
-        raise UsageError("test_size needs weights whose publisher states one.")
+        raise UsageError("test_size needs weights that were published with a test size.")
     if views in ("test_size", "multi_scale") and not classifier.takes_any_size:
         raise UsageError(f"The {views} views need other sizes than the one that this model takes.")
     if views not in VIEWS:

@@ -46,7 +46,7 @@ class ExportedModel:
         if "resize_rule" not in (stated := self._beside or opened.card):
             beside = sidecars.path_beside(path)
             others = " The one that is there now belongs to another file." * beside.exists()
-            raise UsageError(f"{path} needs its card, {beside.name}, which export wrote beside it.{others}")
+            raise UsageError(f"{path} needs its metadata file, {beside.name}, which export wrote beside it.{others}")
         card = card_from(stated)
         outputs = opened.run(np.zeros((1, *card.transform.size, opened.channels), np.uint8))[0]
         if outputs.ndim != 2 or "normalised" in stated["input"]:

@@ -23,7 +23,7 @@ Forward = Callable[[np.ndarray], np.ndarray]
 def predictor(model: keras.Model, precision: str = "float32") -> Forward:
     """A fast function from a batch of images, from 0 to 255, to their logits.
 
-    It holds a copy of the model's present weights, with BN folded into the convs.
+    It holds a copy of the model's present weights, with batch norm folded into the convs.
 
     Args:
         model: A model with its classifier.

@@ -56,7 +56,7 @@ def predict(
     with decoding_meanwhile(sources if _takes_seconds_to_open(model) else ()) as decoded:
         classify = open_classifier(model, weights, precision, len(sources))
     if explain and not classify.explainer:
-        raise UsageError("Grad-CAM needs our chain of units, so one of our nets, and not an export or another model.")
+        raise UsageError("Grad-CAM needs a ResNet built by keras-resnets, and not an export or another model.")
     heat = classify.explainer() if explain and classify.explainer else None
     names = output_names(classify.card, classify.outputs)
     readable = Readable(sources, classify.card.transform, classify.channels, decoded)

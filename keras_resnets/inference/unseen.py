@@ -60,7 +60,7 @@ def unseen(
         )
         chosen &= ~ranked
     if chose_a_model := bool((chosen & ranked).any()):
-        note("A search, a callback or shrink chose this model by these images, so their score flatters it.")
+        note("A search, a callback or shrink chose this model by these images, so their score is optimistic.")
     units = units_of(with_look_alikes(manifest.take(chosen), first.threshold))
     return Unseen(replace(split, scans=manifest.scans).take(chosen), units, scorers[:, chosen], chose_a_model)
 

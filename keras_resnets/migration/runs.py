@@ -94,9 +94,7 @@ def seen_by(seen: Seen, data: Data) -> Seen:
 def _check(folder: Path, record: Record, data: Data, manifest: Manifest) -> None:
     fingerprint = {1: _fingerprint_1, 2: _fingerprint_2}[record["migrated"]["format"]]
     if fingerprint(data.classes, manifest) != record["migrated"]["fingerprint"]:
-        raise UsageError(
-            f"{folder} was made with other images, labels or groups: their fingerprint differs. Choose another --out."
-        )
+        raise UsageError(f"{folder} was made with other images, labels or groups. Choose another --out.")
 
 
 def _search_split(version: int, data: Data, manifest: Manifest) -> Manifest:

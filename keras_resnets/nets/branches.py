@@ -1,4 +1,4 @@
-"""A unit's branch: its convs, and where BN and ReLU stand among them."""
+"""A unit's branch: its convs, and where batch norm and ReLU stand among them."""
 
 from collections import Counter
 from typing import TYPE_CHECKING, NamedTuple
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 class Placement(NamedTuple):
-    """Where BN and ReLU stand, apart from the pair between any two convs."""
+    """Where batch norm and ReLU stand, apart from the pair between any two convs."""
 
     before_first_conv: tuple[str, ...]
     after_last_conv: tuple[str, ...]
@@ -65,7 +65,7 @@ def branch(arch: "Architecture", site: Site) -> tuple[Steps, Steps, Steps]:
     steps: Steps = ()
     for i, (conv, channels) in enumerate(zip(convs, filters(arch, site.width), strict=True)):
         last = i == len(convs) - 1
-        # A branch starts at zero through its last weights: BN's scale if it ends with one, or else the conv.
+        # A branch starts at zero through its last weights: batch norm's scale if it ends with one, or else the conv.
         zero = last and arch.zero_init_residual
         steps += parts.conv(
             arch,

@@ -121,7 +121,7 @@ Visit = Callable[[Unit, Tensor, Tensor], Tensor]
 
 
 def _train_if(condition: Tensor, branch: Callable[[], Tensor], layers: list[keras.Layer], like: Tensor) -> Tensor:
-    """Train a branch or give zeros, doing only the work of one. A `cond` may not assign, so BN's averages leave it."""
+    """Train a branch or give zeros, doing only the work of one. A `cond` may not assign, so averages leave it."""
     values = [(weight, ops.convert_to_tensor(weight)) for layer in layers for weight in layer.trainable_weights]
     averages = [(w, ops.convert_to_tensor(w)) for layer in layers for w in layer.non_trainable_weights]
 

@@ -1,4 +1,4 @@
-"""A chain for inference only: stock Keras layers, with each BN that follows a conv folded into it."""
+"""A chain for inference only: stock Keras layers, with each batch norm that follows a conv folded into it."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace

@@ -23,7 +23,7 @@ register = keras.saving.register_keras_serializable("keras_resnets")
 
 @register
 class BatchNormalization(keras.layers.BatchNormalization):
-    """Keras' BN, computed by TensorFlow's fused kernel instead of a dozen elementary ops."""
+    """Keras' batch norm, computed by TensorFlow's fused kernel instead of a dozen elementary ops."""
 
     def call(self, inputs: Tensor, training: bool | None = None, mask: Tensor = None) -> Tensor:
         if not self._can_fuse(inputs) or mask is not None:
@@ -188,7 +188,7 @@ def conv(
 
 
 def batch_norm(name: str, **options: Any) -> BatchNormalization:
-    """BN with the constants of Caffe and Torch. Keras' own are 1e-3 and 0.99."""
+    """Batch norm with the constants of Caffe and Torch. Keras' own are 1e-3 and 0.99."""
     return BatchNormalization(epsilon=1e-5, momentum=0.9, name=name, **options)
 
 

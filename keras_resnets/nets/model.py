@@ -123,7 +123,7 @@ class ResNet(keras.Model):
             self.adopt(replace(self.card, given=self.card.given | {name}))
 
     def unfreeze(self, batch_norm: bool = False) -> None:
-        """Make the layers trainable. Unlike `trainable = True`, this leaves BN frozen unless asked."""
+        """Make the layers trainable. Unlike `trainable = True`, this leaves batch norm frozen unless asked."""
         self.trainable = True
         for layer in self.layers:
             if isinstance(layer, keras.layers.BatchNormalization):
@@ -240,7 +240,7 @@ def read_description(description: dict[str, Any]) -> tuple[Architecture, Card]:
 def require_ours(model: Any) -> ResNet:
     if not isinstance(model, ResNet):
         raise UsageError(
-            f"This needs our chain of units, so a model made by ResNetV1, ResNetV2, PlainNet or from_pretrained, and "
+            f"This needs a model made by ResNetV1, ResNetV2, PlainNet or from_pretrained, and "
             f"not a {type(model).__name__}. Other models work in train, evaluate, predict and export."
         )
     return model
@@ -249,7 +249,7 @@ def require_ours(model: Any) -> ResNet:
 def feature_pyramid(model: ResNet) -> keras.Model:
     """A model on the same weights whose outputs are `{"stage1": ..., "stage2": ..., ...}`.
 
-    The last stage of a pre-activation net includes the final BN and ReLU.
+    The last stage of a pre-activation net includes the final batch norm and ReLU.
     """
     outputs = {f"stage{number}": x for number, x in enumerate(require_ours(model).stage_outputs, 1)}
     with deep_recursion():

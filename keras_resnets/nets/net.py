@@ -283,7 +283,7 @@ class Net:
         return head if last[-1:] == [head] or (is_followed and head.activation is keras.activations.linear) else None
 
     def folded(self, policy: str = "float32", stock: bool = False) -> keras.Model:
-        """A model for inference only, in which our nets have their BN folded. `stock` leaves none of our classes."""
+        """A model for inference only, with the batch norms of our nets folded. `stock` leaves none of our classes."""
         return folding.fold_model(self.model, policy, stock)
 
     def for_inference(self, policy: str = "float32", stock: bool = False, logits: bool = False) -> Folded:

@@ -29,7 +29,7 @@ def _zero_pad(arch: "Architecture", site: Site) -> Steps:
 
 
 def _projection(arch: "Architecture", site: Site, kernel: int = 1) -> Steps:
-    """Options B and C: a conv, with a BN if the branch's last conv has one. Only a strided one is larger than 1x1."""
+    """Options B and C: a conv, with a norm if the branch's last conv has one. Only a strided one is larger than 1x1."""
     name, size = f"{site.name}_shortcut", kernel if site.opens_stage else 1
     bn = tuple(kind for kind in PLACEMENTS[arch.placement].after_last_conv if kind == "bn")
     conv = parts.conv(arch, f"{name}_conv", site.channels_out, size, site.stride, dilation=site.dilation_in)

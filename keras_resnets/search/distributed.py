@@ -70,7 +70,7 @@ def lead(
     address = "127.0.0.1:0" if gpus else f"{os.environ[IP]}:{os.environ[PORT]}"
     with private.serving(oracle, address) as port, ExitStack() as stack:
         processes = [stack.enter_context(_worker(f"gpu{n}", gpu, port, arguments)) for n, gpu in enumerate(gpus)]
-        note(f"Trials run side by side on {len(gpus)} GPUs." if gpus else f"The chief waits for workers at {address}.")
+        note(f"Trials run in parallel on {len(gpus)} GPUs." if gpus else f"The chief waits for workers at {address}.")
         while True:
             time.sleep(0.1)
             report()

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import keras
 import numpy as np
 
+from keras_resnets.analysis.edits import edited
 from keras_resnets.inference.forward import as_arrays, batches
 from keras_resnets.nets.architecture import scaled_size
 from keras_resnets.nets.chain import Chain, features_of
@@ -26,10 +27,9 @@ class Cut(NamedTuple):
 
     def of(self, model: ResNet, **others: Any) -> ResNet:
         """A copy of the model, with its own weights."""
-        arch = replace(model.architecture, deleted=self.deleted)
-        chain = model.chain.edited((), self.deleted)
-        trained = trained_of(ResNet(arch, model.card, prefix=model.prefix, chain=chain))
-        arch = replace(arch, input_scale=self.input_scale, **others)
+        pruned = edited(model, model.architecture.order, self.deleted)
+        trained = trained_of(pruned)
+        arch = replace(pruned.architecture, input_scale=self.input_scale, **others)
         copy = ResNet(arch, prefix=model.prefix, customizations=trained.customizations_for(arch))
         trained.load_into(copy)
         return copy

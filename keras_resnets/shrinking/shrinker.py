@@ -53,8 +53,8 @@ class Shrunk:
         arch, metric, against = self.run.model.architecture, self.run.metric, self.evaluation.against or {}
         height, width = arch.inner_size
         return (
-            f"It lacks {len(arch.deleted)} of {sum(arch.stages)} units, and sees {height} x {width} pixels inside.\n"
-            f"As an ONNX file it is {self.faster:.2f} times as fast, with {self.parameters[1]:,} parameters for "
+            f"Pruned {len(arch.deleted)} of {sum(arch.stages)} units. It resizes its input to {height} x {width}.\n"
+            f"As an ONNX file it is {self.faster:.2f} times as fast, with {self.parameters[1]:,} parameters, down from "
             f"{self.parameters[0]:,}.\n"
             f"The {metric.title} on {self.evaluation.images:,} images was {metric.show(against['score'])}, and is "
             f"{metric.show(self.evaluation.scores[metric.name])}.\nSaved in {self.run.folder}"
@@ -143,7 +143,7 @@ def _choose(model: ResNet, before: OnnxFile, manifest: Manifest, faster: float) 
         if speed_up(before, shape, as_onnx(cut.of(model)), shape, seconds=0.5) >= _MARGIN * faster:
             return cut
         cuts += [cut._replace(input_scale=scale) for scale in _scales(model) if scale < cut.input_scale][:1]
-    raise UsageError(f"This model cannot be made {faster:g} times as fast on this machine. Ask for less.")
+    raise UsageError(f"This model cannot be made {faster:g} times as fast on this machine. Lower --faster.")
 
 
 def _fast_scales(model: ResNet, before: OnnxFile, deleted: tuple[int, ...], faster: float) -> list[float]:

@@ -158,4 +158,4 @@ def check_spellings(names: list[str], source: str) -> None:
     for name in names:
         plain = unicodedata.normalize("NFKC", name).casefold().split()
         if len(name) > 1 and (first := seen.setdefault(" ".join(plain).strip(". \0"), name)) != name:
-            raise UsageError(f"{source} has both {first!r} and {name!r}. Spell them alike, or more apart.")
+            raise UsageError(f"{source} has both {first!r} and {name!r}. Use one spelling, or rename one of them.")

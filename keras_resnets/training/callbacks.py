@@ -16,8 +16,8 @@ from keras_resnets.training.flat import FlatNet
 from keras_resnets.training.step import Arrays
 
 _REFUSED = {
-    keras.callbacks.LearningRateScheduler: "the recipe sets the rate",
-    keras.callbacks.ReduceLROnPlateau: "the recipe sets the rate",
+    keras.callbacks.LearningRateScheduler: "the recipe sets the learning rate",
+    keras.callbacks.ReduceLROnPlateau: "the recipe sets the learning rate",
     keras.callbacks.BackupAndRestore: "the same call continues a run",
     keras.callbacks.SwapEMAWeights: "there is no Keras optimiser",
 }

@@ -62,7 +62,7 @@ def descend(
     if not (was_finished and folder.has_tables):
         folder.save_tables()
     if was_finished:
-        note(f"{folder.path} holds this run, finished.")
+        note(f"{folder.path} holds this run, which has already finished.")
     else:
         speed = loop.images_per_second
         recording.conclude(prepared, net, folder, loop.scorer, results, bool(failure), images_per_second=speed)
@@ -99,7 +99,7 @@ def _loop(
     plan = prepared.plan
     tracing = partial(_training_mode, plan, net, policy)
     with tracing():
-        # Synchronised BN exchanges sums between replicas, which a loop or a skipped branch cannot hold.
+        # Synchronised batch norm exchanges sums between replicas, which a loop or a skipped branch cannot hold.
         flat = FlatNet(net, None if plan.request.sync_bn else engine.scan, plan.scale)
     step = Step(flat, plan.recipe, plan.task, engine.replicas, policy == "mixed_float16", batches.images.labels)
     scorer = Scorer(net, plan, prepared.held_out(), partial(_outputs, engine, batches.sharding))

@@ -27,7 +27,7 @@ RECOMPUTE_FROM_DEPTH = 300
 
 class Vectors(NamedTuple):
     weights: Any  # what trains
-    averages: Any  # BN's averages, and whatever else is stored but does not train
+    averages: Any  # batch norm's averages, and whatever else is stored but does not train
     seeds: Any  # the state of the layers that draw random numbers
 
 

@@ -28,7 +28,7 @@ def cross_validate(
         splits = {"train": images.take(numbers != number), "test": images.take(numbers == number)}
         run = train(replace(data, splits=splits, group=plan.manifest.column), fold_folder(folder.path, number))
         temperatures.append(run.record["temperature"])
-    note("All folds are done. The last model learns the images of them all.")
+    note("All folds are done. The final model now trains on all of their images.")
     return float(np.exp(np.mean(np.log(temperatures))))
 
 

@@ -112,7 +112,7 @@ class Loop:
         else:
             self._checkpoint()
         if stop:
-            progress.note(f"Stopped at step {self.position:,}. The same command continues the run.")
+            progress.note(f"Stopped at step {self.position:,}. Run the same command again to resume.")
             raise SystemExit(128 + self._signal) if self._signal == signal.SIGTERM else KeyboardInterrupt
 
     def _advance(self, stream: Iterator[Any], count: int) -> bool:

@@ -48,7 +48,7 @@ def _adamw(u: Update, slots: Slots) -> tuple[Tensor, Slots]:
 def _muon(u: Update, slots: Slots) -> tuple[Tensor, Slots]:
     """Conv kernels follow their momentum with its singular values evened out (Jordan et al., 2024).
 
-    BN and the classifier follow Adam, at a quarter of the rate.
+    Batch norm and the classifier follow Adam, at a quarter of the rate.
     """
     adam, slots = _adam(u, slots)
     cuts = np.cumsum([np.prod(shape) for shape in u.shapes])[:-1].tolist()

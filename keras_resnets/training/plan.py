@@ -99,7 +99,7 @@ class Plan:
         if settings["start"] == "random" != self.settings["start"]:
             raise UsageError(
                 f"{folder} was made with other settings: its start was a new model, and this one is trained. To "
-                "continue or extend that run, pass the model as it was. To train this one on, choose another --out."
+                "continue or extend that run, pass the model as it was. To fine-tune this one, choose another --out."
             )
         if "outputs" in settings and not identity.is_close(settings.pop("outputs"), self.settings.get("outputs", [])):
             raise UsageError(
@@ -140,8 +140,8 @@ def choose_recipe(
         )
     recipe = recipes.get(request.recipe or ("finetune" if is_trained else "fast"), needs)
     fitted: dict[str, Any] = {}
-    if recipe.is_probe and (idle := request.changes.keys() - set(recipes.OF_A_PROBE)):
-        raise UsageError(f"A probe takes one pass, so it has no {some(idle)}. To train it on, give its run as --model.")
+    if recipe.is_probe and (idle := request.changes.keys() - recipes.OF_A_PROBE):
+        raise UsageError(f"A linear probe has no {some(idle)}. To fine-tune it further, pass its run as --model.")
     if recipe.name != "paper":  # a small set needs small batches, to get enough steps from its epochs
         fitted["batch_size"] = min(recipe.batch_size, 2 ** int(np.log2(max(images / 10, 8))))
     if images < MANY_IMAGES or accelerated:  # a GPU compiles each size anew, for each device
@@ -152,6 +152,8 @@ def choose_recipe(
         fitted |= recipes.FOR_IMBALANCE
     if request.validates:  # a score after small images would mislead the callbacks
         fitted["sizes"] = (1.0,)
+    if recipe.is_probe and images >= MANY_IMAGES:  # mirrored copies would double the time, and add little
+        fitted["flip"] = False
     if task.is_scaled and recipe.is_probe:  # numbers are noisier than classes
         fitted["weight_decay"] = 5 * recipe.weight_decay
     if task.is_scaled:  # each of these would change an angle, a place, a size or a brightness
@@ -201,7 +203,7 @@ def resolve(
     if not request.is_a_fold:
         check_classes(data, train.labels)
     if recipe.sizes != (1,) and not net.takes_any_size:
-        raise UsageError("The recipe's sizes need a model that takes images of any size.")
+        raise UsageError("Progressive resizing (the recipe's sizes) needs a model that takes images of any size.")
     if stored:
         pixel_range = stored["settings"]["transform"].get("pixel_range")
     else:

@@ -165,7 +165,7 @@ def _manifest(
             if new or gone
             else "an image's label, split or copies differ"
         )
-        raise UsageError(f"{folder.path} was made with data of another fingerprint: {cause}. Choose another --out.")
+        raise UsageError(f"{folder.path} was made with other data: {cause}. Choose another --out.")
     validation = None if request.folds else recipe.validation
     return holdout.for_training(scanned, seen, validation, recipe.name == "paper" and profile.is_benchmark)
 

@@ -10,7 +10,7 @@ from keras_resnets._support.progress import track
 from keras_resnets.data.dataset import Dataset
 from keras_resnets.errors import UsageError
 from keras_resnets.inference.classifier import batch_size_for
-from keras_resnets.inference.forward import on_arrays
+from keras_resnets.inference.forward import Forward, on_arrays
 from keras_resnets.nets.net import Net
 from keras_resnets.tasks import linear
 from keras_resnets.training import recording
@@ -26,10 +26,8 @@ from keras_resnets.training.teaching import Lessons
 class _Features:
     """Of any images, each of which passes through the net only once."""
 
-    def __init__(self, net: Net) -> None:
-        folded = net.for_inference()
-        self._forward = on_arrays(lambda images: folded.forward(images).features, folded.layers)
-        self._batch_size = batch_size_for(net.card)
+    def __init__(self, forward: Forward, batch_size: int) -> None:
+        self._forward, self._batch_size = forward, batch_size
         self._known: dict[int, np.ndarray] = {}
 
     def __call__(self, images: Dataset, count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -44,6 +42,9 @@ class _Features:
         blank = np.zeros_like(next(iter(self._known.values())))
         is_readable = np.array([one in self._known for one in digests])
         return np.stack([self._known.get(one, blank) for one in digests]), is_readable
+
+    def mirrored(self) -> "_Features":
+        return _Features(lambda images: self._forward(images[:, :, ::-1].copy()), self._batch_size)
 
 
 def check_can_probe(net: Net, callbacks: Sequence[object]) -> None:
@@ -60,11 +61,15 @@ def probe(prepared: Prepared, lessons: Lessons, net: Net, folder: RunFolder, tem
     with net.undone_on_error():
         net.card = plan.card
         recording.begin(prepared, net, folder, "in one pass, in float32", precision="float32")
-        features_of = _Features(net)
+        folded = net.for_inference()
+        forward = on_arrays(lambda images: folded.forward(images).features, folded.layers)
+        features_of = _Features(forward, batch_size_for(net.card))
+        views = [features_of, features_of.mirrored()] if plan.recipe.flip else [features_of]
         train = prepared.as_evaluated(lessons.rows)
-        features, is_readable = features_of(train, len(train))
+        features, is_readable = map(np.concatenate, zip(*(view(train, len(train)) for view in views), strict=True))
+        numbers = np.flatnonzero(is_readable) % len(train)
         width = net.head.kernel.shape[0]  # a net's usual head sees only the last stage, whose features come last
-        head = _fit(plan, net, features[is_readable, -width:], lessons, is_readable)
+        head = _fit(plan, net, features[is_readable, -width:], lessons, numbers)
 
         def outputs_of(images: Dataset, count: int) -> list[tuple[int, np.ndarray]]:
             features, is_readable = features_of(images, count)

@@ -26,7 +26,7 @@ def begin(prepared: Prepared, net: Net, folder: RunFolder, how: str, **fields: A
     for line in summary(data, plan.manifest):
         note(line)
     if plan.unlabelled is not None:
-        note(f"{len(plan.unlabelled):,} more images train on the teacher's answers alone.")
+        note(f"{len(plan.unlabelled):,} unlabelled images train too, on the teacher's pseudo-labels.")
     start = "from scratch" if plan.settings["start"] == "random" else "from trained weights"
     note(f"Training {net.name} on {data.name} by the {plan.recipe.name} recipe, {start}, {how}.")
     hardware.note_idle_gpu()
@@ -88,7 +88,9 @@ def conclude(
     for name in results.keys() & scorer.held_out.keys():
         if plan.card.seen.holds(plan.manifest.split(name).digests, "ranked").any():
             results[name]["chose_the_model"] = True
-            note(f"A callback, a search or shrink chose the model by the {name} images, so their score may flatter it.")
+            note(
+                f"A callback, a search or shrink chose the model by the {name} images, so the score may be optimistic."
+            )
     folder.update(
         status="diverged" if has_diverged else "finished",
         last_epoch=folder.history[-1] if folder.history else {},

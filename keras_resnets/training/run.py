@@ -132,7 +132,7 @@ class RunFolder:
         if not self.is_chief:
             return
         if not self.is_finished:
-            raise UsageError(f"{self.path / MODEL} is lost. Run the first command again, which writes it anew.")
+            raise UsageError(f"{self.path / MODEL} is missing. Run the first command again to restore it.")
         model, name = self.path / MODEL, f"model-{epochs}-epochs.keras"
         kept = files.Output("model of this run", lambda path: filecmp.cmp(path, model, shallow=False))
         with files.replacing(kept.claim(self.path / name)) as partial:
@@ -193,7 +193,7 @@ class RunFolder:
             if draw:
                 figures.save(figures.curves(self.history), self.path / CURVES)
         except PermissionError as error:  # Windows locks a file that a spreadsheet has open
-            note(f"{error.filename} is in use, so it is not updated. The same command writes it anew at the end.")
+            note(f"{error.filename} is in use, so it is not updated. The same command writes it again at the end.")
 
     def save_model(self, net: Net) -> None:
         if self.is_chief:

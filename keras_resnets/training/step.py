@@ -76,7 +76,7 @@ class Step:
         return rate
 
     def gradients(self, state: Tensors, batch: Tensors, phase: Phase) -> Tensors:
-        """One replica's share of the gradient, of the change in BN's averages, and of the totals."""
+        """One replica's share of the gradient, of the change in batch norm's averages, and of the totals."""
         recipe = self.recipe
         images = augment(ops.cast(batch["images"], "float32"), recipe, batch, batch["fill"], on_device=True)
         if phase.size != 1:

@@ -23,9 +23,9 @@ def summary(data: Data, manifest: Manifest) -> Iterator[str]:
     yield from _look_alikes(data, manifest)
     if leaks := np.sum(manifest.splits == LEAKS):
         kinds = "copies or look-alikes of held-out ones" + ", or of their groups" * bool(groups)
-        yield f"{leaks:,} training images are {kinds}, and are left out of training."
+        yield f"{leaks:,} training images are {kinds}, and are left out to prevent leakage."
     if seen := np.sum(manifest.splits == SEEN):
-        yield f"The weights were trained on {seen:,} of the held-out images, or on their like. Those are not scored."
+        yield f"The weights were trained on {seen:,} of the held-out images, or on look-alikes. Those are not scored."
 
 
 def _classes(data: Data, manifest: Manifest) -> Iterator[str]:
@@ -41,14 +41,14 @@ def _classes(data: Data, manifest: Manifest) -> Iterator[str]:
     )
     yield f"The smallest classes are {', '.join(sizes)}."
     if held.any() and len(lacking := present[held[present] == 0]):
-        yield f"No image is held out, so the score says nothing, of: {some(data.classes[n] for n in lacking)}."
+        yield f"The score omits the classes without a held-out image: {some(data.classes[n] for n in lacking)}."
 
 
 def _look_alikes(data: Data, manifest: Manifest) -> Iterator[str]:
     if manifest.threshold < THRESHOLD:
         yield (
             "Look-alikes would chain most of the images together, as the frames of a video or of a fixed camera do. So "
-            "only closer copies count, and the score may flatter. Pass --group, or make the splits yourself."
+            "only closer copies count, and the score may be optimistic. Pass --group, or make the splits yourself."
         )
     sets = manifest.look_alikes()
     if not sets:
@@ -56,6 +56,6 @@ def _look_alikes(data: Data, manifest: Manifest) -> Iterator[str]:
         return
     yield f"{sum(map(len, sets)):,} images are copies or look-alikes of others, in {len(sets):,} sets."
     if conflicts := manifest.conflicts():
-        yield f"In {len(conflicts):,} of those sets the labels conflict, which the command check shows:"
+        yield f"In {len(conflicts):,} of those sets the labels conflict. keras-resnets check shows them all:"
     for rows in conflicts[:_CONFLICTS]:
         yield "  " + some((name_of(manifest.sources, row) for row in rows), 3)  # type: ignore[arg-type]

@@ -7,17 +7,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from keras_resnets._backend.threads import batched
 from keras_resnets._support import files
 from keras_resnets._support.progress import note
 from keras_resnets.data import Data, Split
 from keras_resnets.data.manifest import Manifest
 from keras_resnets.data.sources import is_table
-from keras_resnets.errors import Failure, UsageError, some
-from keras_resnets.images.reading import Reader, Source, attempts
+from keras_resnets.errors import UsageError, some
+from keras_resnets.images.reading import Source
 from keras_resnets.inference import labels
 from keras_resnets.inference.exported import ExportedModel
 from keras_resnets.inference.opening import is_exported, load_model, open_classifier
+from keras_resnets.inference.reading import Readable
 from keras_resnets.metadata import Seen
 from keras_resnets.migration.runs import seen_by
 from keras_resnets.nets import identity
@@ -50,13 +50,11 @@ def _from_model(source: Any, data: Data) -> Teacher:
     classifier = open_classifier(model, None, "float32").for_task(data.task)
     columns = labels.outputs_for(classifier.card, classifier.outputs, data, np.arange(len(data.classes)))
     labels.check_named_alike(classifier.card, data)
-    reader = Reader(classifier.card.transform, classifier.channels)
 
     def answers(rows: Manifest) -> np.ndarray:
         found = np.full((len(rows), len(columns)), np.nan, np.float32)
-        read = enumerate(attempts(reader, rows.sources.tolist(), "Asking the teacher"))
-        for batch in batched((pair for pair in read if not isinstance(pair[1], Failure)), classifier.batch_size):
-            numbers, images = zip(*batch, strict=True)
+        readable = Readable(rows.sources.tolist(), classifier.card.transform, classifier.channels)
+        for numbers, images in readable.batches(classifier.batch_size, "Asking the teacher"):
             found[list(numbers)] = classifier(images)[:, columns]
         return _normalised(found, data)
 
@@ -81,7 +79,7 @@ def _from_table(table: Any, data: Data, unlabelled: Any) -> Teacher:
         raise UsageError(f"No image of the teacher's table can be read: {some(failures, 3)}")
     by_digest = dict(zip(scanned.digests.tolist(), _normalised(values.astype(np.float32), data), strict=True))
     by_digest.pop(0, None)  # of those that cannot be read
-    note("A table does not say which images its teacher learned. Any that are held out here would flatter the score.")
+    note("A table does not say which images its teacher trained on. If any is held out here, the score is optimistic.")
 
     def answers(rows: Manifest) -> np.ndarray:
         lacking = np.full(len(data.classes), np.nan, np.float32)

@@ -158,7 +158,7 @@ def _train(request: Request, means: _Means, data: Data, out: files.PathLike | No
             check_can_probe(net, means.callbacks)
         is_longer = plan.extends(path, folder.record)
         if plan.recipe.is_probe and folder.is_finished:
-            note(f"{path} holds this run, finished.")
+            note(f"{path} holds this run, which has already finished.")
             return Run(path, load_model(path), [folder.record["last_epoch"]], folder.record)
         temperature = _train_folds(request, means, prepared, net, folder) if request.folds else None
         if plan.unlabelled and not teacher:
@@ -218,7 +218,7 @@ def _train_folds(request: Request, means: _Means, prepared: Prepared, net: Net, 
 
 def _train_teacher(request: Request, means: _Means, prepared: Prepared, net: Net, folder: RunFolder) -> Teacher:
     """The same run without the unlabelled images, on the same splits."""
-    note("The labelled images train a teacher first.")
+    note("Training a teacher on the labelled images first.")
     with _from_the_start(means, prepared, net, folder) as inner:
         run = _train(
             replace(request, folds=None), inner._replace(unlabelled=None), prepared.data, folder.path / records.TEACHER

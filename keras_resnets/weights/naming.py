@@ -14,7 +14,9 @@ class Dialect(NamedTuple):
     """Patterns for a layer's name. `s` and `u` count stages and units from 0, `S` and `I` stages and convs from 1."""
 
     placement: str
-    stems: tuple[tuple[str, ...], ...]  # for each form of stem: its first conv, that one's BN, its second conv, ...
+    stems: tuple[
+        tuple[str, ...], ...
+    ]  # for each form of stem: its first conv, that one's batch norm, its second conv, ...
     unit: str
     conv: str
     bn: str
@@ -97,7 +99,7 @@ def timm_dialect(arch: Architecture) -> Dialect:
 
 
 def to_keras(state: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """A PyTorch state dict with its kernels in Keras' layout, and without wrappers' prefixes and BN's counters."""
+    """A PyTorch state dict with its kernels in Keras' layout, without wrappers' prefixes and batch norm's counters."""
     tensors = {}
     for name, tensor in state.items():
         if name == f"{TIMM_V2.classifier}.weight":  # a 1x1 conv there

@@ -36,7 +36,9 @@ def read_trained(weights: PathLike) -> Trained:
         raise UsageError(f"{weights} does not exist. Weights are a path, hf://OWNER/REPO, imagenet or cifar10.")
     if model := load_saved(path):
         if not isinstance(model, ResNet):
-            raise UsageError(f"{path} holds a Keras model of another make, so pass it as the model and not as weights.")
+            raise UsageError(
+                f"{path} holds a model that keras-resnets did not build. Pass it as the model, and not as weights."
+            )
         return trained_of(model, str(path))
     if path.name == foreign.WEIGHTS and path.with_name(foreign.CONFIG).exists():
         path = path.parent

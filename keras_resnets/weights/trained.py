@@ -128,7 +128,7 @@ class Trained:
         new_mean, new_std = mean @ uses / uses.sum(axis=0), std @ uses / uses.sum(axis=0)
         kernel = tensors[key]
         tensors[key] = np.einsum("hwko,kc->hwco", kernel, mix * new_std / std[:, None]).astype(np.float32)
-        # What the means leave over is a constant away from the borders, and the stem's BN can take it up.
+        # What the means leave over is a constant away from the borders, and the stem's batch norm can take it up.
         if (average := self.name("stem_bn", "moving_mean")) in tensors:
             tensors[average] = tensors[average] - np.einsum("hwko,k->o", kernel, (mix @ new_mean - mean) / std)
         return new_mean, new_std

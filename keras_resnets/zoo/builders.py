@@ -184,7 +184,7 @@ def build(depth: int | None = None, **options: Any) -> ResNet:
     trained = None if weights is None else find_trained(weights, arch)
     if test_size:
         if not (trained and trained.card and trained.card.test_transform):
-            raise UsageError("test_size needs weights whose publisher states one.")
+            raise UsageError("test_size needs weights that were published with a test size.")
         trained = replace(trained, card=replace(trained.card, transform=trained.card.test_transform))
     if trained:
         arch = trained.complete(arch, given=[key for key, value in options.items() if value is not None])

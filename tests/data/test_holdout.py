@@ -88,7 +88,7 @@ def test_a_run_knows_renamed_photos_and_notices_an_edit_that_keeps_the_size():
     assert kr.train("photos", "resnet8", epochs=1, out="run").record == first.record
     write_folder("photos", [IMAGES[1] // 2], ["x"], "bmp", prefix="0")
     Path("photos/x/00.bmp").replace("photos/x/1.bmp")
-    with pytest.raises(kr.UsageError, match="fingerprint"):
+    with pytest.raises(kr.UsageError, match="other data"):
         kr.train("photos", "resnet8", epochs=1, out="run")
 
 
@@ -197,7 +197,7 @@ def test_a_score_says_when_its_images_chose_the_model(capsys):
     data = IMAGES[:40], LABELS[:40]
     run = kr.train(data, tiny(4), epochs=2, callbacks=[keras.callbacks.EarlyStopping(restore_best_weights=True)])
     assert run.record["results"]["val"]["chose_the_model"]
-    assert "may flatter" in capsys.readouterr().err
+    assert "may be optimistic" in capsys.readouterr().err
     kr.evaluate(run.folder, data)
     assert "chose this model by these images" in capsys.readouterr().err
     assert kr.train(data, run.folder, epochs=1, out="later").record["results"]["val"]["chose_the_model"]

@@ -60,7 +60,7 @@ def test_timm_gives_the_same_probabilities_and_the_model_comes_back(name, channe
 
 def test_a_net_that_timm_cannot_build_is_refused(digits_run):
     users = keras.Sequential([keras.Input((4, 4, 3)), keras.layers.Flatten(), keras.layers.Dense(2)])
-    for model, message in ((digits_run.model, "timm cannot build this resnet20"), (users, "our chain of units")):
+    for model, message in ((digits_run.model, "timm cannot build this resnet20"), (users, "made by ResNetV1")):
         with pytest.raises(kr.UsageError, match=message):
             kr.export(model, "folder", format="timm")
     assert not list(Path().iterdir())

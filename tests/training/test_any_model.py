@@ -58,7 +58,7 @@ def test_it_trains_and_is_scored_predicted_and_exported_from_its_file(tmp_path, 
     np.testing.assert_allclose(
         outputs(keras.saving.load_model("run/model.keras"), images), outputs(model, images), 1e-5
     )
-    with pytest.raises(kr.UsageError, match="chain of units"):
+    with pytest.raises(kr.UsageError, match="made by ResNetV1"):
         kr.analyze("run", photos)
 
 
@@ -147,7 +147,7 @@ assert not {"keras", "tensorflow"} & sys.modules.keys()
     (tmp_path / "a.tflite.json").unlink()
     assert kr.evaluate("a.tflite", "digits").accuracy == accuracy
     stored = shutil.copy(min(Path(__file__).parents[1].glob("stored/**/*.tflite")), "old.tflite")
-    with pytest.raises(kr.UsageError, match="needs its card"):
+    with pytest.raises(kr.UsageError, match="needs its metadata file"):
         kr.evaluate(stored, "digits")
 
 

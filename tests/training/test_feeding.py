@@ -100,7 +100,7 @@ def test_a_file_that_is_swapped_behind_the_same_size_and_date_is_noticed():
     before = path.stat()
     Image.new("RGB", (20, 16), "pink").save(path)
     os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
-    with pytest.raises(kr.UsageError, match="fingerprint"):
+    with pytest.raises(kr.UsageError, match="other data"):
         train()
 
 
@@ -169,7 +169,7 @@ def test_other_data_is_not_taken_for_a_runs_own_with_a_file_deleted(other):
         Path("photos/train/red/0.png").rename("photos/train/green/moved.png")
     if other == "one added":
         Image.new("RGB", (20, 16), "red").save("photos/train/red/new.png")
-    with pytest.raises(kr.UsageError, match="fingerprint"):
+    with pytest.raises(kr.UsageError, match="other data"):
         train()
 
 
@@ -177,7 +177,7 @@ def test_other_data_is_not_taken_for_a_runs_own_with_a_file_deleted(other):
 def test_a_run_whose_disk_is_gone_keeps_every_step(split, step, streaming, capsys):
     with (
         after_the_first_epoch(lambda: Path("photos", split).rename("away")),
-        pytest.raises(kr.UsageError, match="the same command continues"),
+        pytest.raises(kr.UsageError, match="run the same command again"),
     ):
         train()
     Path("away").rename(Path("photos", split))

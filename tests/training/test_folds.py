@@ -79,4 +79,4 @@ def test_folds_continue_without_a_deleted_file_and_are_then_found_finished(monke
     Path("photos/red/0.png").unlink()
     for _ in range(2):
         assert kr.train("photos", NET, epochs=1, folds=2, out="run").record["results"]["folds"]["images"] == 23
-    assert capsys.readouterr().err.endswith("run holds this run, finished.\n")
+    assert capsys.readouterr().err.endswith("run holds this run, which has already finished.\n")

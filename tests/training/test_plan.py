@@ -69,7 +69,7 @@ def test_any_difference_in_what_a_model_computes_makes_another_run(monkeypatch, 
     data = IMAGES, np.arange(40) % 2
     kr.train(data, net(), epochs=1, out="run")
     kr.train(data, net(), epochs=1, out="run")  # with other random weights
-    assert "holds this run, finished" in capsys.readouterr().err
+    assert "holds this run, which has already finished" in capsys.readouterr().err
     for model in (net(scale=127.5), net(skip=False), net(trained_bias=0.1)):
         with pytest.raises(kr.UsageError, match="another --out"):
             kr.train(data, model, epochs=1, out="run")

@@ -56,6 +56,21 @@ def test_a_probe_learns_each_task_and_its_score_is_the_saved_models(task):
     assert Path("run/model.keras").stat().st_mtime_ns == written
 
 
+@pytest.mark.parametrize("flip", [True, False])
+def test_a_probe_learns_each_image_mirrored_too_unless_told_not_to(flip):
+    """The label is the brighter side, so an image and its mirror image contradict each other."""
+    sides = np.arange(150) % 2
+    images = IMAGES // 2 + np.uint8(100 * (sides[:, None] == np.arange(16) // 8))[:, None, :, None]
+    kr.train(
+        (images, sides),
+        backbone(),
+        recipe="probe",
+        changes={"calibrate": False} | ({} if flip else {"flip": False}),
+        out="run",
+    )
+    assert (kr.evaluate("run", (images, sides)).loss < 0.2) != flip
+
+
 def test_a_probes_model_exports_explains_and_trains_further():
     data = IMAGES, LABELS["classification"]
     run = kr.train(data, backbone(), recipe="probe", out="run")

@@ -167,7 +167,7 @@ def test_a_run_is_never_overwritten(noise, tmp_path):
     first = kr.train(noise, "resnet8", recipe=BARE, out="run")
     before = {path.name: path.read_bytes() for path in first.folder.iterdir()}
     other_images = ((255 - noise[0][0], noise[0][1]), noise[1])
-    for data, changes, named in ((noise, {"seed": 1}, "seed was 0"), (other_images, {}, "fingerprint")):
+    for data, changes, named in ((noise, {"seed": 1}, "seed was 0"), (other_images, {}, "other data")):
         with pytest.raises(kr.UsageError, match=named):
             kr.train(data, "resnet8", recipe=BARE, out="run", **changes)
     again = kr.train(noise, "resnet8", recipe=BARE, out="run")
