@@ -4,6 +4,7 @@ import argparse
 import re
 import sys
 import tempfile
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from statistics import mean, median
@@ -28,11 +29,6 @@ def camera_photos(folder: Path, count: int) -> Path:
     for number in range(2, count):
         (folder / f"{number}.jpg").hardlink_to(folder / f"{number % 2}.jpg")
     return folder
-
-
-def released(options: argparse.Namespace) -> tuple:
-    """The command of an earlier release, from a checkout of it."""
-    return "env", f"PYTHONPATH={options.released}", sys.executable, "-P", "-m", "keras_resnets"
 
 
 def scored(*command: object) -> tuple[float, float]:
@@ -78,21 +74,11 @@ def predict(scratch: Path, options: argparse.Namespace) -> list[dict]:
     return rows
 
 
-def export(scratch: Path, options: argparse.Namespace) -> list[dict]:
-    rows = []
-    for job, extra in (("float32", ()), ("int8", ("--int8", options.sets[0]))):
-        commands = {"0.1.0": released(options), "ours": (COMMAND,)}
-        contenders = {n: (*c, "export", *RESNET50, scratch / f"{n}-{job}.onnx", *extra) for n, c in commands.items()}
-        rows += timed(job, contenders, options.rounds, "0.1.0")
-    return rows
-
-
 def cifar(scratch: Path, options: argparse.Namespace) -> list[dict]:
     (folder,), (ours, theirs) = options.sets, options.epochs
     train = ("train", folder, "--model", "resnet20", "--epochs")
     results = {
         ("ours", ours): scored(COMMAND, *train, ours, "--out", scratch / "ours"),
-        ("release 0.1.0", 10): scored(*released(options), *train, 10, "--out", scratch / "released"),
         ("PyTorch, one cycle", theirs): scored(*PEERS, "one-cycle", folder, theirs),
     }
     return [
@@ -108,20 +94,34 @@ def cifar(scratch: Path, options: argparse.Namespace) -> list[dict]:
 
 
 def finetune(scratch: Path, options: argparse.Namespace) -> list[dict]:
+    def contenders(ours: tuple, folder: str, size: str, seed: int) -> dict[str, tuple]:
+        kept = Path(options.runs or scratch, f"{Path(folder).name}-{seed}")
+        shorter = {
+            f"ours, {n} epochs": (*ours, "--epochs", n, "--out", tempfile.mkdtemp(dir=scratch)) for n in options.epochs
+        }
+        return {"ours": (*ours, "--out", kept)} | shorter
+
+    return beside_fastai(scratch, options, contenders)
+
+
+def probe(scratch: Path, options: argparse.Namespace) -> list[dict]:
+    def contenders(ours: tuple, folder: str, size: str, seed: int) -> dict[str, tuple]:
+        found = {"ours": (*ours, "--recipe", "probe", "--out", tempfile.mkdtemp(dir=scratch))}
+        if seed == 0:  # it draws nothing at random
+            found["DINOv2-small"] = (*PEERS, "dinov2", folder, size)
+        return found
+
+    return beside_fastai(scratch, options, contenders)
+
+
+def beside_fastai(scratch: Path, options: argparse.Namespace, others: Callable[..., dict[str, tuple]]) -> list[dict]:
     rows = []
     for folder, size, rate in (text.rsplit(":", 2) for text in options.sets):
         turns: dict[str, list[tuple[float, float]]] = {}
         for seed in range(options.rounds):
             ours = (COMMAND, "train", folder, "--image-size", size, "--seed", seed, "--precision", options.precision)
-            kept = Path(options.runs or scratch, f"{Path(folder).name}-{seed}")
-            variants = {f"ours, {epochs} epochs": ("--epochs", epochs) for epochs in options.epochs}
-            variants["ours, probe"] = ("--recipe", "probe")
             contenders = {f"fastai at {rate}": (*PEERS, "fastai", folder, size, rate, seed)}
-            contenders["ours"] = (*ours, "--out", kept)
-            for name, extra in variants.items():
-                contenders[name] = (*ours, *extra, "--out", tempfile.mkdtemp(dir=scratch))
-            if seed == 0:  # it draws nothing at random
-                contenders["DINOv2-small, probe"] = (*PEERS, "dinov2", folder, size)
+            contenders |= others(ours, folder, size, seed)
             for name, command in contenders.items():
                 home = f"KERAS_HOME={tempfile.mkdtemp(dir=scratch)}"  # so that no run finds an earlier scan
                 turns.setdefault(name, []).append(scored("env", home, *command))
@@ -140,54 +140,17 @@ def finetune(scratch: Path, options: argparse.Namespace) -> list[dict]:
     return rows
 
 
-def release(scratch: Path, options: argparse.Namespace) -> list[dict]:
-    """Each set, as `FOLDER` and the options of `train`, beside an earlier release. No run finds an earlier scan."""
-    rows = []
-    for text in options.sets:
-        folder, *rest = text.split()
-        turns: dict[str, list[tuple[float, float]]] = {"ours": [], "released": []}
-        for seed in range(options.rounds):
-            for name in list(turns)[:: (-1) ** seed]:
-                out = tempfile.mkdtemp(dir=scratch)
-                start = (COMMAND,) if name == "ours" else released(options)
-                command = (
-                    "env",
-                    f"KERAS_HOME={out}",
-                    *start,
-                    "train",
-                    folder,
-                    *rest,
-                    "--seed",
-                    seed,
-                    "--out",
-                    f"{out}/run",
-                )
-                turns[name].append(scored(*command))
-        (seconds, accuracies), (earlier_seconds, earlier) = (np.transpose(results) for results in turns.values())
-        rows.append(
-            {
-                "set": " ".join([Path(folder).name, *rest]),
-                "test accuracy (%)": round(mean(accuracies), 1),
-                "the release's": round(mean(earlier), 1),
-                "seconds": round(median(seconds)),
-                "over its time": round(median(seconds / earlier_seconds), 2),
-            }
-        )
-    return rows
-
-
 if __name__ == "__main__":
-    races = {race.__name__: race for race in (predict, export, finetune, cifar, release)}
+    races = {race.__name__: race for race in (predict, finetune, probe, cifar)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("race", choices=races)
     parser.add_argument(
-        "sets", nargs="*", metavar="FOLDER", help="for finetune, as FOLDER:SIZE:RATE with fastai's rate"
+        "sets", nargs="*", metavar="FOLDER", help="for finetune and probe, as FOLDER:SIZE:RATE with fastai's rate"
     )
-    parser.add_argument("--released", help="a checkout of an earlier release, for export, cifar and release")
     parser.add_argument(
         "--epochs", type=int, nargs="*", default=[], help="to race beside the default, or ours and PyTorch's"
     )
-    parser.add_argument("--precision", default="auto", help="ours, for finetune")
+    parser.add_argument("--precision", default="auto", help="ours, for finetune and probe")
     parser.add_argument("--runs", help="a new folder in which finetune keeps its default runs")
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()

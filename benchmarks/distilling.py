@@ -81,4 +81,5 @@ if __name__ == "__main__":
             print(folder, seed, results[-1], flush=True)
         means = {name: round(float(np.mean([one[name] for one in results])), 1) for name in results[0]}
         rows.append({"set": f"{Path(folder).name} at {size}"} | means)
-    publish(f"distilling-{arguments.job}", [dict.fromkeys(max(rows, key=len)) | row for row in rows])
+    rows = [dict.fromkeys(max(rows, key=len)) | row for row in rows]
+    publish(f"distilling-{arguments.job}", rows, is_timed=arguments.job == "shrink")

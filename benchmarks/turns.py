@@ -115,12 +115,13 @@ def ratio(a: dict[str, Any], b: dict[str, Any]) -> float:
     return median(x / y for x, y in zip(a["rounds"], b["rounds"], strict=True))
 
 
-def publish(name: str, rows: list[dict[str, Any]], **details: Any) -> None:
+def publish(name: str, rows: list[dict[str, Any]], is_timed: bool = True, **details: Any) -> None:
     """Print a table, and store it in results/ for the docs, beside those of other kinds of CPU."""
     from keras_resnets._support.tables import show
 
     show(list(rows[0]), (row.values() for row in rows))
-    if (others := (_others_seconds() - _START[1]) / (time.monotonic() - _START[0])) > QUIET:
+    others = (_others_seconds() - _START[1]) / (time.monotonic() - _START[0])
+    if is_timed and others > QUIET:
         sys.exit(f"Other work took {others:.2f} cores meanwhile, so these ratios are not stored.")
     record = {"command": " ".join(["python", *sys.argv]), "machine": _machine(), "rows": rows, **details}
     (Path(__file__).parent / "results" / f"{name}-{INSTRUCTIONS}.json").write_text(json.dumps(record) + "\n")
