@@ -26,6 +26,7 @@ def test_a_ratio_is_stored_only_if_the_machine_was_quiet(cores, monkeypatch, tmp
     assert len(list((tmp_path / "results").iterdir())) == (cores < turns.QUIET)
 
 
+@pytest.mark.heavy
 @pytest.mark.download
 @pytest.mark.needs("torchvision")
 def test_the_gpu_benchmark_passes_its_checks_in_its_small_setting():

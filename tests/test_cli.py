@@ -37,11 +37,13 @@ def test_training_needs_none_of_tensorflows_private_modules(noise, monkeypatch):
     assert kr.train(noise, "resnet8", epochs=1).record["status"] == "finished"
 
 
+@pytest.mark.heavy
 def test_results_go_to_standard_output_and_tensorflow_says_nothing(digits_run):
     done = subprocess.run([COMMAND, "evaluate", digits_run.folder, "digits", "--json"], capture_output=True, text=True)
     assert (done.returncode, done.stderr, json.loads(done.stdout)["images"]) == (0, "", 359)
 
 
+@pytest.mark.heavy
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="oneDNN is used only on x86")
 def test_training_and_prediction_use_onednn_but_never_its_reference_kernel():
     """The last stage's maps are smaller than the kernels here."""

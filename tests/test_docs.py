@@ -41,6 +41,7 @@ def cases(paths):
     return [pytest.param(path, marks=mark, id=path.stem) for path, mark in zip(paths, marks, strict=True)]
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("page", cases(PAGES))
 def test_the_code_of_each_page_runs(page, short_runs, command):
     namespace = {}
@@ -52,6 +53,7 @@ def test_the_code_of_each_page_runs(page, short_runs, command):
             assert status == 0, errors
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("script", cases(SCRIPTS))
 def test_each_example_runs_for_a_few_steps(script, short_runs, monkeypatch, capsys):
     few = np.zeros((4, 32, 32, 3), np.uint8), np.zeros((4, 1), np.uint8)

@@ -9,6 +9,9 @@ three. `photos.npz` holds what that release's models gave, once it had finished 
 
 From version 2 on, `grouped` and `regression` are stopped runs on `plants.csv`, and `own` one of a user's model with a
 callback. The last two are also there finished, as `.keras` files, and `export.*` are exports of `tuned`.
+
+From version 3 on, `taught` is a stopped run with `tuned` as its teacher, `folds` a cross-validated probe,
+`shrunk.keras` a net with a deleted unit that downscales its input, and `any-size.onnx` an export that resizes.
 """
 
 import json
@@ -28,6 +31,7 @@ RECIPE = kr.Recipe(epochs=2, batch_size=8, shift=1, learning_rate=0.01)
 
 VERSIONS = sorted((Path(__file__).parent / "stored").iterdir())
 since_version_2 = pytest.mark.parametrize("stored", VERSIONS[1:], ids=lambda path: path.name, indirect=True)
+since_version_3 = pytest.mark.parametrize("stored", VERSIONS[2:], ids=lambda path: path.name, indirect=True)
 
 
 @pytest.fixture(params=VERSIONS, ids=lambda path: path.name)
@@ -167,3 +171,25 @@ def test_a_finished_run_is_found_and_can_be_extended(expected, capsys):
     run = kr.train("photos", "gated.keras", epochs=epochs + 1, precision="float32", out="tuned")
     assert len(run.history) == epochs + 1
     assert_gives(f"tuned/model-{epochs}-epochs.keras", expected, "tuned")
+
+
+@since_version_3
+def test_a_run_with_a_teacher_continues(expected, capsys):
+    kr.train("photos", SINGLE, teacher="tuned", epochs=2, precision="float32", out="taught")
+    assert "Continuing from step" in capsys.readouterr().err
+    assert_gives("taught", expected, "taught")
+
+
+@since_version_3
+def test_a_probe_with_its_folds_and_a_shrunk_model_open(expected):
+    assert_gives("shrunk.keras", expected, "shrunk")
+    assert_gives("folds", expected, "folds")
+    assert kr.evaluate("folds", "photos").loss == pytest.approx(expected["folds_loss"], abs=2e-3)
+
+
+@since_version_3
+@pytest.mark.parametrize("model", ["tuned", "export.onnx", "export.tflite", "any-size.onnx"])
+def test_a_model_and_its_exports_flag_the_same_images(expected, model):
+    flags = [row["unfamiliar"] for row in kr.predict(model, ["photos", *expected["images"]])]
+    assert flags == expected["unfamiliar"].tolist()
+    assert set(flags) == {True, False}

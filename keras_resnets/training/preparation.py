@@ -160,12 +160,8 @@ def _manifest(
     if earlier:
         new = np.sum(~np.isin(scanned.digests, earlier.digests))
         gone = np.sum(~np.isin(earlier.digests, scanned.digests))
-        cause = (
-            f"{new:,} images are new and {gone:,} are gone"
-            if new or gone
-            else "an image's label, split or copies differ"
-        )
-        raise UsageError(f"{folder.path} was made with other data: {cause}. Choose another --out.")
+        counts = f" (new images: {new:,}, missing ones: {gone:,})" if new or gone else ""
+        raise UsageError(f"{folder.path} was made with other images, labels or splits{counts}. Choose another --out.")
     validation = None if request.folds else recipe.validation
     return holdout.for_training(scanned, seen, validation, recipe.name == "paper" and profile.is_benchmark)
 

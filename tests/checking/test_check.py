@@ -18,6 +18,7 @@ PHOTOS = (scenes(60, 80) * TINTS[LABELS][:, None, None]).astype(np.uint8)
 NAMES = np.array(["<b>red", "=green"])
 
 
+@pytest.mark.heavy
 @pytest.mark.download
 def test_each_planted_problem_is_found_and_shown_as_text_and_no_file_changes(command):
     root = write_folder("photos", PHOTOS, NAMES[LABELS], "jpg")

@@ -164,6 +164,7 @@ ShadesInArrays(file_format="array_record").download_and_prepare()
 """
 
 
+@pytest.mark.heavy
 def test_tfds_sets_prepared_by_tfds_itself(tmp_path, monkeypatch):
     monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path))
     monkeypatch.setenv("KERAS_HOME", str(tmp_path / "home"))

@@ -205,7 +205,7 @@ def test_no_row_is_taken_for_the_header_and_no_header_for_a_row():
 def test_a_list_of_labels_is_checked_as_a_table_is():
     assert kr.load_data((static(3), ["ash", "ash ", "elm"])).classes == ("ash", "elm")
     assert kr.load_data((static(3), [-1, 1, 1])).split().labels.tolist() == [0, 1, 1]
-    with pytest.raises(kr.UsageError, match="Spell them alike"):
+    with pytest.raises(kr.UsageError, match="Use one spelling"):
         kr.load_data((static(3), ["ash", "Ash", "elm"]))
 
 

@@ -88,7 +88,7 @@ def test_a_run_knows_renamed_photos_and_notices_an_edit_that_keeps_the_size():
     assert kr.train("photos", "resnet8", epochs=1, out="run").record == first.record
     write_folder("photos", [IMAGES[1] // 2], ["x"], "bmp", prefix="0")
     Path("photos/x/00.bmp").replace("photos/x/1.bmp")
-    with pytest.raises(kr.UsageError, match="other data"):
+    with pytest.raises(kr.UsageError, match="other images, labels or splits"):
         kr.train("photos", "resnet8", epochs=1, out="run")
 
 
@@ -142,6 +142,7 @@ def plants():
     return pd.DataFrame({"image": [f"photos/all/{n}.png" for n in range(75)], "label": plant % 2, "Plant_ID": plant})
 
 
+@pytest.mark.heavy
 def test_a_model_remembers_its_groups_and_their_column(plants, capsys):
     run = kr.train(plants[:60], "resnet8", group="plant id", epochs=1, out="run")
     held_out = {int(name) // 4 for name in scored("run", plants[:60])}

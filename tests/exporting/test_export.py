@@ -37,6 +37,7 @@ def test_each_format_gives_the_originals_outputs(tmp_path, suffix, variant):
     assert sorted(path.name for path in (tmp_path / "out").iterdir()) == [f"model{suffix}", f"model{suffix}.json"]
 
 
+@pytest.mark.heavy
 def test_a_keras_export_opens_without_this_package_and_has_no_bn(digits_run, digits):
     kr.export(digits_run.folder, "stock.keras")
     np.save("images.npy", digits[0])
@@ -104,6 +105,7 @@ def test_an_int8_regression_keeps_numbers_that_vary_little(suffix, monkeypatch):
         kr.export(run.model, f"years{suffix}", int8=data)
 
 
+@pytest.mark.heavy
 def test_a_sensitive_model_keeps_its_first_convs_in_float(digits_run, monkeypatch):
     monkeypatch.setattr(exporter, "INT8_GOOD", 0)
     result = kr.export(digits_run.model, "careful.onnx", int8="digits")

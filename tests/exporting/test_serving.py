@@ -121,6 +121,7 @@ in_a_worker("loaded", kr.load_model("model.keras"))
 """
 
 
+@pytest.mark.heavy
 def test_a_forked_worker_answers_with_an_export_and_refuses_to_hang():
     kr.ResNetV1(8).save("model.keras")
     for name in ("model.onnx", "model.tflite"):

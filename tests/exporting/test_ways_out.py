@@ -30,6 +30,7 @@ def test_embeddings_are_the_pooled_features_and_a_bad_file_costs_only_itself(com
     assert command("embed", "model.keras", photos, "--out", "mine.npz")[0] == 2
 
 
+@pytest.mark.heavy
 @pytest.mark.needs("timm")
 @pytest.mark.parametrize(("name", "channels"), [("resnet10t", 3), ("resnetv2_18", 1), ("seresnet18", 3)])
 def test_timm_gives_the_same_probabilities_and_the_model_comes_back(name, channels, command):

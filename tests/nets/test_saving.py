@@ -31,6 +31,7 @@ def store(model, name):
     return name
 
 
+@pytest.mark.heavy
 def test_every_variant_reloads_in_a_fresh_process():
     variants = [{"shortcut": name} for name in SHORTCUTS] + [{"placement": name} for name in PLACEMENTS]
     variants += [{"stochastic_depth": 0.5}, {"name": "mine"}]

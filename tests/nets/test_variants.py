@@ -65,6 +65,7 @@ def test_a_users_own_stages_train_save_and_reload_as_themselves(noise):
     assert (copy.architecture.depth, [x.shape[-1] for x in copy.stage_outputs]) == (14, [24, 40, 56])
 
 
+@pytest.mark.heavy
 @settings(max_examples=20)
 @given(st.fixed_dictionaries({field: st.sampled_from(list(CHOICES[field])) for field in VARIED}), st.integers(33, 40))
 def test_any_rows_compose_fold_and_are_counted(options, size):
@@ -74,6 +75,7 @@ def test_any_rows_compose_fold_and_are_counted(options, size):
     assert measure(model.architecture).parameters == sum(np.prod(weight.shape) for weight in model.trainable_weights)
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("kind", EVERYTHING)
 def test_the_later_variants_train_dilate_are_analysed_and_export(kind):
     options, images, labels = TINY | EVERYTHING[kind], static(24, 32), np.arange(24) % 3
@@ -93,6 +95,7 @@ def test_the_later_variants_train_dilate_are_analysed_and_export(kind):
         assert kr.export(model, name, int8=int8).difference < (0.05 if int8 else 1e-4)
 
 
+@pytest.mark.heavy
 def test_groups_train_and_predict_where_tensorflow_leaves_onednn_off():
     code = """
 import os, numpy as np, tensorflow, keras_resnets as kr
@@ -181,7 +184,7 @@ def test_the_options_name_every_keyword():
         ({"depth": 50, "groups": 48}, "must divide"),
         ({"depth": 50, "attention": "eca", "se_ratio": 0.5}, "belongs to the attention 'se'"),
         ({"depth": 50, "inner_ratio": 0}, "inner_ratio"),
-        ({"depth": 20, "test_size": True}, "publisher"),
+        ({"depth": 20, "test_size": True}, "published with a test size"),
     ],
     ids=str,
 )

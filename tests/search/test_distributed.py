@@ -29,6 +29,7 @@ def assert_same(folder, alone):
     assert found.val_loss.tolist() == pytest.approx(expected.val_loss.tolist(), abs=0.02)
 
 
+@pytest.mark.heavy
 def test_two_workers_share_a_search_and_one_that_is_killed_loses_no_trial(alone):
     with socket.create_server(("127.0.0.1", 0)) as server:
         oracle = {distributed.IP: "127.0.0.1", distributed.PORT: str(server.getsockname()[1]), "no_proxy": "*"}
@@ -52,11 +53,12 @@ def test_two_workers_share_a_search_and_one_that_is_killed_loses_no_trial(alone)
     assert kr.evaluate("shared", "digits").images == 359
 
 
+@pytest.mark.heavy
 def test_each_local_gpu_gets_a_worker(alone, monkeypatch, capfd):
     monkeypatch.setattr(distributed, "local_gpus", lambda: ["-1", "-1"])  # so each worker sees none, and uses the CPU
     monkeypatch.setattr(kr.search.trials, "train", None)
     result = kr.search("digits", "resnet8", out="shared", **OPTIONS)
-    assert "side by side on 2 GPUs" in capfd.readouterr().err
+    assert "in parallel on 2 GPUs" in capfd.readouterr().err
     assert len(list(Path("shared/.workers").iterdir())) == 2
     assert_same(result.folder, alone)
 

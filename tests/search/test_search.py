@@ -13,6 +13,7 @@ from keras_resnets.search import ResNetHyperModel, oracles
 SMALL = {"input_shape": (8, 8, 3), "classes": 3}
 
 
+@pytest.mark.heavy
 def test_a_killed_search_tries_each_placement_once(tmp_path):
     command = [COMMAND, "search", "digits", "--model", "resnet8", "--space", "placement", "--epochs", "2", "--out", "s"]
     with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
@@ -33,6 +34,7 @@ def test_a_killed_search_tries_each_placement_once(tmp_path):
         kr.search("digits", "resnet8", space="shortcut", epochs=2, out="s")
 
 
+@pytest.mark.heavy
 def test_seeds_divergence_and_an_unscored_test_split(noise, tmp_path):
     data = kr.load_data(noise)
     data.splits["test"].images[0] = tmp_path / "missing.png"
@@ -54,6 +56,7 @@ def test_seeds_divergence_and_an_unscored_test_split(noise, tmp_path):
     assert result.ranking[0]["val_accuracy"] == np.mean([trial["val_accuracy"] for trial in result.trials[2:]])
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize(("tuner", "most", "count"), [("grid", None, 50), ("random", 6, 6), ("bayesian", 20, 20)])
 def test_each_oracle_gives_a_shortcut_only_its_own_settings_and_replays(tuner, most, count):
     runs = [[], []]
@@ -74,6 +77,7 @@ def test_each_oracle_gives_a_shortcut_only_its_own_settings_and_replays(tuner, m
         assert ("branch_scale" in values) == (values["shortcut"] == "scaled")
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize(
     ("tuner", "options"),
     [
@@ -94,6 +98,7 @@ def test_keras_tuners_own_tuners(noise, tuner, options):
     assert best.architecture.shortcut == tuner.get_best_hyperparameters()[0]["shortcut"]
 
 
+@pytest.mark.heavy
 def test_any_field_can_be_searched(noise):
     choices = {"stages": [(1,), (1, 2)], "attention": [None, "se"], "se_ratio": [0.5]}
     result = kr.search(noise, "resnet8", space="attention", choices=choices, epochs=1)

@@ -25,6 +25,7 @@ def counted(monkeypatch):
     monkeypatch.setattr(shrinker, "speed_up", speed_up)
 
 
+@pytest.mark.heavy
 def test_a_shrunk_run_is_faster_as_good_and_continues(digits_run, counted, command):
     weights = digits_run.model.get_weights()
     result = kr.shrink(digits_run.model, "digits", faster=2, epochs=4, out="small")

@@ -70,6 +70,7 @@ def test_the_intervals_cover_the_truth_nine_times_in_ten_and_are_not_idly_wide(g
     assert np.ptp(spans[:, 0], axis=1).mean() < max(2 * 3.92 * np.std([r.accuracy for r in results]), 6 / groups)
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("size", [1, 6])
 def test_the_intervals_of_an_error_and_of_a_paired_difference_cover_the_truth(size):
     random, covered = np.random.default_rng(0), []

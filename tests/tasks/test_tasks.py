@@ -87,6 +87,7 @@ def test_training_on_from_a_regression_starts_from_its_numbers(trained, tables):
     np.testing.assert_allclose(outputs(again.model, images), outputs(run.model, images), rtol=1e-5, atol=1e-5)
 
 
+@pytest.mark.heavy
 def test_a_search_ranks_by_the_tasks_own_score(tables, command):
     options = {"space": "placement", "choices": {"placement": ["original", "full_preact"]}, "epochs": 1}
     found = kr.search.search(tables[0] / "train.csv", "resnet8", task="regression", label="weight", **options)

@@ -44,6 +44,7 @@ class Subclassed(keras.Model):
         return self.dense(keras.ops.mean(self.conv(images / 255), axis=(1, 2)))
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("make", [nested, flat, stock, Subclassed])
 def test_it_trains_and_is_scored_predicted_and_exported_from_its_file(tmp_path, make):
     photos, model = photo_folder(tmp_path / "photos", dict.fromkeys(("red", "green", "blue"), 20)), make()
@@ -62,6 +63,7 @@ def test_it_trains_and_is_scored_predicted_and_exported_from_its_file(tmp_path, 
         kr.analyze("run", photos)
 
 
+@pytest.mark.heavy
 def test_a_stopped_run_continues_exactly_although_the_new_head_is_another(tmp_path, monkeypatch):
     photos, start, close = photo_folder(tmp_path / "photos"), nested(), loop.Loop._close_epoch
     start.save("start.keras")
@@ -130,6 +132,7 @@ def test_a_model_that_cannot_serve_is_refused_before_training(noise, make, messa
         kr.train(noise, keras.Model(images, make(images)))
 
 
+@pytest.mark.heavy
 def test_an_export_is_scored_and_predicts_without_keras(digits_run, tmp_path):
     code = """
 import json, sys, keras_resnets as kr

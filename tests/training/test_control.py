@@ -34,6 +34,7 @@ def watchers(folder, *others):
     return [stopping, best, keras.callbacks.TensorBoard(f"{folder}/board"), *others]
 
 
+@pytest.mark.heavy
 def test_a_run_with_callbacks_and_mixing_stops_early_and_resumes_exactly():
     from tensorflow.compat.v1.train import summary_iterator
 
@@ -79,7 +80,7 @@ def test_callbacks_see_each_steps_weights_and_never_the_test_split(noise):
     assert set(logs[0]) == {"loss", "accuracy", "learning_rate"}
     for callback, message in (
         (keras.callbacks.EarlyStopping("test_accuracy"), "test split is never shown"),
-        (keras.callbacks.ReduceLROnPlateau(), "recipe sets the rate"),
+        (keras.callbacks.ReduceLROnPlateau(), "recipe sets the learning rate"),
     ):
         with pytest.raises(kr.UsageError, match=message):
             kr.train(noise, "resnet8", callbacks=[callback])

@@ -62,6 +62,7 @@ def workers(epochs):
             process.wait()
 
 
+@pytest.mark.heavy
 def test_two_replicas_under_xla_agree_with_one(stored, monkeypatch):
     one = kr.train(*stored, recipe=FROZEN, precision="float32", out="one")
     inside_xla, gradients = [], step.Step.gradients
@@ -80,6 +81,7 @@ def test_two_replicas_under_xla_agree_with_one(stored, monkeypatch):
     assert two.record["results"]["test"]["images"] == 13
 
 
+@pytest.mark.heavy
 def test_synchronised_bn_makes_two_replicas_equal_one(stored):
     recipe = FROZEN.replace(freeze_bn=False, epochs=1)
     one = kr.train(*stored, recipe=recipe, precision="float32", out="one")
@@ -96,6 +98,7 @@ def test_bn_averages_are_the_mean_over_the_replicas(stored):
     np.testing.assert_allclose(*(run.model.get_layer("stem_bn").moving_mean for run in runs), atol=1e-6)
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize(("precision", "xla"), [("float16", True), ("bfloat16", False)])
 def test_half_precision_follows_float32(stored, precision, xla, monkeypatch):
     """Each step sees all the images, so a run that skips its first steps is a shorter run."""
@@ -154,6 +157,7 @@ print(found)
 """
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("backend", ["tensorflow", "jax"])
 @pytest.mark.parametrize("counts", [(3, 8), pytest.param((1, 2, 4, 5, 6, 7), marks=pytest.mark.slow)])
 def test_the_default_batch_suits_any_number_of_devices(backend, counts):
@@ -205,6 +209,7 @@ def test_one_thread_for_each_op_is_only_for_a_machine_without_a_gpu(monkeypatch)
         assert len(calls) == (not has_gpu)
 
 
+@pytest.mark.heavy
 def test_two_workers_agree_with_one_replica_and_only_the_chief_writes(stored, tmp_path):
     with workers(epochs=2) as processes:
         assert [process.wait(240) for process in processes] == [0, 0]
@@ -216,6 +221,7 @@ def test_two_workers_agree_with_one_replica_and_only_the_chief_writes(stored, tm
     assert not (tmp_path / "worker1").exists()
 
 
+@pytest.mark.heavy
 def test_two_workers_continue_after_one_is_killed(stored, tmp_path):
     history = tmp_path / "worker0/history.csv"
     with workers(epochs=60) as processes:
@@ -248,6 +254,7 @@ kr.train("data.npz", {"depth": 20, "active_units": 4, "shortcut": "dropout"}, ep
 """
 
 
+@pytest.mark.heavy
 def test_jax_trains_resumes_and_evaluates_without_tensorflow(stored):
     loss = float(python(WITHOUT_TENSORFLOW + ON_JAX, KERAS_BACKEND="jax"))
     run = kr.train(*stored, recipe=FROZEN, precision="float32", out="one")
@@ -255,6 +262,7 @@ def test_jax_trains_resumes_and_evaluates_without_tensorflow(stored):
     assert loss == pytest.approx(run.record["results"]["test"]["loss"], rel=1e-4)
 
 
+@pytest.mark.heavy
 @pytest.mark.needs("torch")
 def test_torch_builds_loads_predicts_and_fits():
     model = scramble(
@@ -278,6 +286,7 @@ model.fit(np.load("images.npy"), np.arange(2), epochs=4, verbose=0)
     np.testing.assert_allclose(found, expected, 1e-3)
 
 
+@pytest.mark.heavy
 def test_two_replicas_on_a_cpu_train_as_two_devices_do_and_the_run_continues_on_one():
     data = (static(128), np.arange(128) % 3), (static(70, seed=1), np.arange(70) % 3)
     recipe, options = kr.Recipe(epochs=2, batch_size=64, learning_rate=0.01), {"precision": "float32"}
@@ -323,6 +332,7 @@ except KeyboardInterrupt:
 """
 
 
+@pytest.mark.heavy
 def test_jax_uses_all_devices_and_a_run_continues_on_another_number(stored):
     assert python(ON_JAX_DEVICES, "stop", KERAS_BACKEND="jax", JAX_NUM_CPU_DEVICES="2") == "2\n"
     assert python(ON_JAX_DEVICES, "finish", KERAS_BACKEND="jax", JAX_NUM_CPU_DEVICES="4") == "4\n"

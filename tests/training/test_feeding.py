@@ -64,6 +64,7 @@ def stop_after_the_first_epoch():
         train()
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("zoom", [None, (1.0, 1.3)])
 def test_each_file_is_decoded_once_and_too_little_memory_changes_no_result(zoom, decoded, monkeypatch):
     held = train("held", zoom=zoom)
@@ -100,10 +101,11 @@ def test_a_file_that_is_swapped_behind_the_same_size_and_date_is_noticed():
     before = path.stat()
     Image.new("RGB", (20, 16), "pink").save(path)
     os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
-    with pytest.raises(kr.UsageError, match="other data"):
+    with pytest.raises(kr.UsageError, match="other images, labels or splits"):
         train()
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("content", [b"", b"PK\3\4 and no more", b"text"])
 def test_a_damaged_manifest_costs_only_time(content):
     stop_after_the_first_epoch()
@@ -144,6 +146,7 @@ def test_a_run_continues_although_files_went_bad_while_it_was_stopped(capsys):
     assert "Continuing from step" in capsys.readouterr().err
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("is_split", [True, False])
 def test_a_run_continues_without_deleted_files_as_it_does_without_spoiled_ones(is_split, capsys):
     if not is_split:
@@ -169,7 +172,7 @@ def test_other_data_is_not_taken_for_a_runs_own_with_a_file_deleted(other):
         Path("photos/train/red/0.png").rename("photos/train/green/moved.png")
     if other == "one added":
         Image.new("RGB", (20, 16), "red").save("photos/train/red/new.png")
-    with pytest.raises(kr.UsageError, match="other data"):
+    with pytest.raises(kr.UsageError, match="other images, labels or splits"):
         train()
 
 
@@ -268,6 +271,7 @@ def test_a_streamed_jpeg_is_cropped_at_a_reduced_scale_as_pillow_crops_all_of_it
         assert np.abs(crop.astype(int) - transform.crop(photo, box)).mean() < 6  # a box is to the nearest pixel
 
 
+@pytest.mark.heavy
 def test_jpegs_that_exceed_the_memory_stream_resume_exactly_and_may_go_bad(decoded, monkeypatch, capsys):
     for path in list(Path("photos/train").rglob("*.png")):
         exif = Image.Exif()
@@ -289,6 +293,7 @@ def test_jpegs_that_exceed_the_memory_stream_resume_exactly_and_may_go_bad(decod
     assert_same_weights(train().model, unbroken.model, 0)  # with room in memory
 
 
+@pytest.mark.heavy
 def test_a_second_run_and_a_table_of_the_same_files_need_no_scan(monkeypatch):
     train("first", epochs=1)
     monkeypatch.setattr(identity, "digest", None)

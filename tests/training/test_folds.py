@@ -24,6 +24,7 @@ def run(tmp_path_factory):
     return kr.train(DATA, NET, recipe=BY_HEART, group=GROUPS, folds=3, out=tmp_path_factory.mktemp("folds"))
 
 
+@pytest.mark.heavy
 def test_folds_score_every_image_at_chance_and_the_model_learns_them_all(run):
     result = kr.evaluate(run.folder, DATA, group=GROUPS, csv="rows.csv", report="report.html")
     assert (result.images, result.accuracy) == (180, run.accuracy)
@@ -46,6 +47,7 @@ def test_new_images_are_scored_by_the_last_model_and_the_run_is_found_again(run,
         kr.train(DATA, NET, recipe=BY_HEART, group=GROUPS, folds=4, out=run.folder)
 
 
+@pytest.mark.heavy
 def test_folds_of_numbers_leave_a_given_test_split_out_and_too_few_groups_are_refused():
     data = {"train": (IMAGES[:30], 100.0 * np.arange(30)), "test": (IMAGES[-6:], 100.0 * np.arange(6))}
     run = kr.train(data, NET, task="regression", epochs=1, folds=2)
@@ -67,6 +69,7 @@ def test_two_models_are_compared_on_the_images_that_neither_has_learned(run, com
     assert "cannot tell them apart" in command("evaluate", "other", "all.npz", "--against", "other")[1]
 
 
+@pytest.mark.heavy
 def test_folds_continue_without_a_deleted_file_and_are_then_found_finished(monkeypatch, capsys):
     def stop_at_the_second(text):
         if text.startswith("Fold 2"):

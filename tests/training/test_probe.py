@@ -9,13 +9,18 @@ from sklearn.linear_model import LogisticRegression, Ridge
 import keras_resnets as kr
 from keras_resnets.tasks import CLASSIFICATION, MULTILABEL, REGRESSION, linear
 
-IMAGES = scenes(150, 16)
-TINTS = IMAGES.mean(axis=(1, 2))
-LABELS = {
-    "classification": TINTS.argmax(axis=1),
-    "multilabel": (np.median(TINTS, axis=0) < TINTS).astype(int),
-    "regression": 2000 + TINTS[:, 0],
-}
+
+def labels_of(images):
+    tints = images.mean(axis=(1, 2))
+    return {
+        "classification": tints.argmax(axis=1),
+        "multilabel": (np.median(tints, axis=0) < tints).astype(int),
+        "regression": 2000 + tints[:, 0],
+    }
+
+
+IMAGES, UNSEEN = scenes(150, 16), scenes(500, 16, seed=1)
+LABELS = labels_of(IMAGES)
 
 
 def backbone():
@@ -47,7 +52,9 @@ def test_a_probe_learns_each_task_and_its_score_is_the_saved_models(task):
     run = kr.train(data, start, task=task, recipe="probe", out="run")
     result = kr.evaluate("run", data)
     assert result.scores[run.metric.name] == pytest.approx(run.score, rel=1e-3)
-    assert run.score < 0.6 * result.baseline if task == "regression" else run.score > result.baseline + 0.2
+    unseen = kr.evaluate("run", (UNSEEN, labels_of(UNSEEN)[task]))
+    score = unseen.scores[run.metric.name]
+    assert score < 0.6 * unseen.baseline if task == "regression" else score > unseen.baseline + 0.2
     assert run.model.chain.classifier.kernel.shape[0] == 16 + 32 + 64
     np.testing.assert_array_equal(run.model.get_layer("stem_conv").kernel, start.get_layer("stem_conv").kernel)
     assert "unfamiliar" in kr.predict("run", IMAGES[0])[0]
@@ -71,6 +78,7 @@ def test_a_probe_learns_each_image_mirrored_too_unless_told_not_to(flip):
     assert (kr.evaluate("run", (images, sides)).loss < 0.2) != flip
 
 
+@pytest.mark.heavy
 def test_a_probes_model_exports_explains_and_trains_further():
     data = IMAGES, LABELS["classification"]
     run = kr.train(data, backbone(), recipe="probe", out="run")

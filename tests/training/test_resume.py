@@ -11,6 +11,7 @@ from keras_resnets.training import loop
 TRAIN = [COMMAND, "train", "digits", "--model", "resnet8", "--epochs", "12", "--precision", "float32", "--out", "run"]
 
 
+@pytest.mark.heavy
 def test_a_run_killed_again_and_again_equals_an_unbroken_one(tmp_path):
     history = tmp_path / "run/history.csv"
     for rows, how, code in (
@@ -33,6 +34,7 @@ def test_a_run_killed_again_and_again_equals_an_unbroken_one(tmp_path):
     assert [row["loss"] for row in resumed.history] == pytest.approx([row["loss"] for row in unbroken.history])
 
 
+@pytest.mark.heavy
 def test_a_full_disk_inside_an_epoch_leaves_the_last_checkpoint_whole(noise, monkeypatch, capsys):
     """Checkpoints come by the clock here, and the net draws random numbers of its own."""
     options = {"model": {"depth": 8, "shortcut": "dropout"}, "batch_size": 4, "epochs": 1, "precision": "float32"}

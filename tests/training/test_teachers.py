@@ -57,7 +57,7 @@ def test_a_student_learns_what_a_table_says(table_of_grey, name, unlabelled, com
         "run",
     )
     status, _, errors = command(*arguments, *(("--unlabelled", unlabelled) if unlabelled else ()))
-    assert (status, "12 more images" in errors) == (0, True)
+    assert (status, "12 unlabelled images" in errors) == (0, True)
     assert {row["classes"][0] for row in kr.predict("run", "more")} == {name}
     table_of_grey.assign(Red=0.5, blue=0.5).to_csv("tables/said.csv", index=False)
     assert "the teacher differs" in command(*arguments)[2]
@@ -78,6 +78,7 @@ def test_a_bad_table_is_refused_with_its_cause(table_of_grey, edit, cause):
     assert not Path("run").exists()
 
 
+@pytest.mark.heavy
 def test_a_student_is_not_scored_on_what_its_teacher_learned_nor_learns_held_out_images(capsys):
     images, labels = scenes(100), np.arange(100) % 2
     kr.export(probe((images[:50], labels[:50]), 40, out="teacher").model, "teacher.onnx")
@@ -96,6 +97,7 @@ def test_a_student_is_not_scored_on_what_its_teacher_learned_nor_learns_held_out
         kr.evaluate("student", (images[80:], labels[80:]))
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("task", ["classification", "multilabel", "regression"])
 def test_a_run_teaches_itself_and_continues(task):
     images = scenes(60, 16)
@@ -123,6 +125,7 @@ def test_a_teacher_must_know_the_classes_and_the_task(digits_run, table_of_grey)
         kr.train("photos", TINY, task="multilabel", teacher=digits_run.folder)
 
 
+@pytest.mark.heavy
 def test_a_student_holds_out_what_its_teacher_did(digits_run, capsys):
     images = scenes(60, 8)[..., :1]
     data = images, np.array(["a", "b"] * 30)

@@ -136,6 +136,7 @@ def test_the_imagenet_recipe_runs_with_its_own_augmentation_and_views(tmp_path):
     assert run.record["results"]["test"]["ten_crop_accuracy"] == 1
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize(
     "options",
     [{}, {"placement": "full_preact", "shortcut": "exclusive_gate", "stochastic_depth": 0.5}, {"shortcut": "dropout"}],
@@ -167,7 +168,10 @@ def test_a_run_is_never_overwritten(noise, tmp_path):
     first = kr.train(noise, "resnet8", recipe=BARE, out="run")
     before = {path.name: path.read_bytes() for path in first.folder.iterdir()}
     other_images = ((255 - noise[0][0], noise[0][1]), noise[1])
-    for data, changes, named in ((noise, {"seed": 1}, "seed was 0"), (other_images, {}, "other data")):
+    for data, changes, named in (
+        (noise, {"seed": 1}, "seed was 0"),
+        (other_images, {}, "other images, labels or splits"),
+    ):
         with pytest.raises(kr.UsageError, match=named):
             kr.train(data, "resnet8", recipe=BARE, out="run", **changes)
     again = kr.train(noise, "resnet8", recipe=BARE, out="run")
@@ -291,6 +295,7 @@ def test_a_run_continues_by_its_own_recipe_after_the_named_one_has_changed(noise
             kr.train(noise, "resnet8", out="run", **other)
 
 
+@pytest.mark.heavy
 def test_xla_on_a_cpu_gives_true_scores_where_bfloat16_is_asked_for():
     run = kr.train("digits", "resnet8", epochs=2, xla=True, precision="bfloat16")
     assert run.accuracy == pytest.approx(kr.evaluate(run.model, "digits").accuracy, abs=0.01)
@@ -308,6 +313,7 @@ def test_no_part_of_a_photo_is_cut_away_unasked(command, tmp_path, resize, sees_
     assert (seen.shape, seen.max() > 200) == ((12, 16, 3), sees_the_end)
 
 
+@pytest.mark.heavy
 @pytest.mark.download
 def test_own_photos_are_fine_tuned_by_default_and_imagenets_are_not(tmp_path, monkeypatch):
     def start(data):

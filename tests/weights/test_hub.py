@@ -47,6 +47,7 @@ def hub():
         server.shutdown()
 
 
+@pytest.mark.heavy
 def test_an_outage_is_not_taken_for_a_missing_file_and_a_missing_file_is_remembered(hub, tmp_path):
     settings = {"HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}", "HF_HUB_CACHE": str(tmp_path), "no_proxy": "*"}
     for status, said in ((429, "Could not download"), (404, "opened"), (429, "opened")):

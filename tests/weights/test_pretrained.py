@@ -11,6 +11,7 @@ import keras_resnets as kr
 from keras_resnets.images.reading import read
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("depth", [20, pytest.param(56, marks=pytest.mark.slow)])
 def test_cifar_nets_trained_in_pytorch_give_its_logits_and_error(real_data, cifar_test, depth):
     expected = json.loads((real_data / "cifar10-weights/expected.json").read_text())[f"resnet{depth}"]
@@ -21,6 +22,7 @@ def test_cifar_nets_trained_in_pytorch_give_its_logits_and_error(real_data, cifa
     assert (result.images, round(100 * (1 - result.accuracy), 2)) == (10_000, expected["test_error_percent"])
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize(("name", "most"), [("resnet20", 9.25), ("resnetv2_110", 6.67)])
 def test_the_cifar10_weights_score_their_stated_accuracy_offline(name, most, cifar_test, tmp_path):
     code = """
@@ -34,6 +36,7 @@ print(result.images, round(100 * result.accuracy, 2))
     assert stated >= 100 - most
 
 
+@pytest.mark.heavy
 def test_the_cifar10_weights_name_their_classes_and_fit_only_their_net():
     for model in (kr.ResNetV1(20, weights="cifar10"), kr.ResNetV2(110, weights="cifar10")):
         assert (model.class_names[0], model.class_names[9], model.licence) == ("airplane", "truck", "mit")
@@ -76,6 +79,7 @@ def test_a_transformers_repository_loads_and_matches_wordnet_folders(real_data, 
     assert kr.evaluate("hf://microsoft/resnet-50", tmp_path).top5_accuracy > 0.9
 
 
+@pytest.mark.heavy
 @pytest.mark.download
 def test_downloaded_weights_work_offline_and_others_say_why_not():
     assert kr.ResNetV1(18, weights="imagenet", classes=3).class_names is None

@@ -72,6 +72,7 @@ def small(tmp_path_factory):
     return write(tmp_path_factory.mktemp("timm"), SMALL, SIZES)
 
 
+@pytest.mark.heavy
 def test_one_small_net_of_each_kind_gives_timms_logits_at_even_and_odd_sizes(small):
     for name in SMALL:
         print(name)
@@ -89,6 +90,7 @@ def test_every_net_of_timms_family_loads(tmp_path, part):
         shutil.rmtree(tmp_path / name)
 
 
+@pytest.mark.heavy
 def test_timms_names_sizes_weights_and_licences_are_those_listed():
     code = """
 import json, timm, torch
@@ -130,6 +132,7 @@ def edited(small):
     return edit
 
 
+@pytest.mark.heavy
 def test_a_configs_names_test_size_and_oddities_are_read(edited):
     assert kr.from_pretrained(edited(label_names=list("abcdefg"))).class_names == list("abcdefg")
     assert kr.from_pretrained(edited(label_names={"1": "b", "0": "a"})).class_names == list("ab23456")
@@ -148,6 +151,7 @@ def test_a_configs_names_test_size_and_oddities_are_read(edited):
             kr.from_pretrained(edited(**fields))
 
 
+@pytest.mark.heavy
 def test_each_crop_mode_gives_timms_pixels(edited):
     code = """
 import numpy as np, timm, PIL.Image
@@ -164,6 +168,7 @@ for mode in ("center", "squash", "border"):
         np.testing.assert_array_equal(found, np.load(f"{mode}.npy"))
 
 
+@pytest.mark.heavy
 @pytest.mark.download
 def test_resnext_gives_timms_logits_on_the_sample_photos(real_data):
     code = """
