@@ -31,7 +31,8 @@ def load_model(model: Named, weights: PathLike | None = None) -> keras.Model:
     if not isinstance(model, str | os.PathLike):
         return net_of(model).model
     if _is_unknown(model):
-        near = f" Did you mean {' or '.join(nearest)}?" if (nearest := names.nearest(str(model))) else ""
+        nearest = names.nearest(str(model)) if len(as_path(model).parts) == 1 else ()
+        near = f" Did you mean {' or '.join(nearest)}?" if nearest else ""
         raise UsageError(
             f"{model} does not exist, and is not a name such as resnet20, resnetv2_110 or resnet50d.{near}"
         )
