@@ -56,7 +56,7 @@ markdown_extensions:
   - attr_list
   - tables
   - toc: {permalink: true, toc_depth: 3}
-  - pymdownx.highlight
+  - pymdownx.highlight: {pygments_lang_class: true}
   - pymdownx.superfences
   - pymdownx.snippets: {check_paths: true}
 

@@ -25,10 +25,13 @@ _MODEL = "The model: a name (resnet18, resnetv2_110, resnet50d), a .keras file, 
 Model = Annotated[str, Argument(help=_MODEL)]
 Data = Annotated[
     str,
-    Argument(help="The dataset: a folder with a folder for each class, a table, an .npz file, a TFDS name or digits."),
+    Argument(
+        help="The dataset: a folder with a folder for each class, a table, an .npz file, or a name such as cifar10."
+    ),
 ]
 Weights = Annotated[
-    str | None, Option(help="Pretrained weights for a named model: imagenet, cifar10, hf://OWNER/REPO, a file or none.")
+    str | None,
+    Option(help="Weights for a named model, else untrained: imagenet, cifar10, hf://OWNER/REPO, a file or none."),
 ]
 Recipe = Annotated[
     str | None,
@@ -71,13 +74,11 @@ Separator = Annotated[
     str | None, Option(help="What separates the labels in a multi-label cell.", show_default="spaces", **_TABLES)
 ]
 Folder = Annotated[
-    Path | None, Option(help="The folder that holds the table's images.", show_default="the table's", **_TABLES)
+    Path | None, Option(help="The folder that holds the table's images.", show_default="the table's folder", **_TABLES)
 ]
 Changes = Annotated[
     list[str] | None,
-    Option(
-        "--set", help="Set any hyperparameter of the recipe, as in mixup=0.2 or frozen_stages=3.", metavar="NAME=VALUE"
-    ),
+    Option("--set", help="Set any field of kr.Recipe, such as mixup=0.2 or frozen_stages=3.", metavar="NAME=VALUE"),
 ]
 Unlabelled = Annotated[Path | None, Option(help="A folder of unlabelled images, which a teacher gives pseudo-labels.")]
 Images = Annotated[list[Path], Argument(help="The image files, or folders of them.")]

@@ -67,9 +67,10 @@ def report():
 
 def zoo(weights):
     rows = [
-        {"name": f"`{m['name']}`", "depth": m["depth"], "parameters": f"{m['parameters']:,}"}
+        {"name": f"`{m['name']}`"}
+        | (_weights(m) if m["weights"] else {"depth": m["depth"]})
+        | {"parameters": f"{m['parameters']:,}"}
         | {"multiply-adds": f"{m['multiply_adds'] / 1e9:.2f} G at {m['image_size']} px"}
-        | (_weights(m) if m["weights"] else {})
         for m in kr.models()
         if (m["weights"] or "random") == weights
     ]
@@ -77,13 +78,12 @@ def zoo(weights):
 
 
 def _weights(model):
-    accuracy = model["accuracy"] and f"{model['accuracy']:.2f} ({model['measured_by']})"
-    return {
-        "weights": f"`{model['source'].removeprefix('hf://')}`"
-        + (f" at `{model['revision'][:7]}`" if model["revision"] else ""),
-        "top-1 (by)": accuracy,
-        "licence": model["licence"],
-    }
+    """A repository is shown by its tag, which `name.tag` loads."""
+    tag = model["source"].partition(".")[2] if model["source"].startswith("hf://") else None
+    revision = f" at `{model['revision'][:7]}`" if model["revision"] else ""
+    link = f"https://huggingface.co/{model['source'].removeprefix('hf://')}"
+    accuracy = model["accuracy"] and f"{model['accuracy']:.2f}"
+    return ({"weights": f"[{tag}]({link}){revision}"} if tag else {}) | {"top-1": accuracy, "licence": model["licence"]}
 
 
 def refused():
@@ -93,6 +93,8 @@ def refused():
 def recipes():
     names = ("FAST", "FINETUNE", "PROBE", "PAPER_CIFAR", "PAPER_IMAGENET")
     values = {name: asdict(getattr(kr.recipes, name)) for name in names}
+
+    values["PROBE"] = {key: value if key in kr.recipes.OF_A_PROBE else None for key, value in values["PROBE"].items()}
 
     def short(value):
         return ", ".join(f"{part:.3g}" for part in value) if isinstance(value, tuple) else value

@@ -17,9 +17,8 @@ from keras_resnets.nets.model import ResNet
 def delete_each_unit(model: ResNet, images: Any, labels: Any) -> dict[str, Any]:
     """The error without each unit's branch in turn.
 
-    Returns:
-        `"intact"`: the error of the whole net. `"errors"`: one for each unit. `"downsampling"`: the units that
-        change the shape.
+    The result has `"intact"`, the error of the whole net, `"errors"`, with one for each unit, and `"downsampling"`,
+    the units that change the shape.
     """
     check_shortcuts(model)
     sweep = Sweep(model, images, labels)

@@ -25,6 +25,7 @@ from keras_resnets.migration.models import stored_card
 from keras_resnets.nets.folding import dequantised, fold
 from keras_resnets.nets.model import ResNet, deep_recursion
 from keras_resnets.nets.net import Folded, Net
+from keras_resnets.tasks import REGRESSION
 from keras_resnets.tasks.task import Evaluation
 from keras_resnets.zoo.loading import load_trained
 
@@ -52,6 +53,7 @@ class Export:
         scheme: How it was quantised, if it was.
         evaluation: An int8 file's, if the data has labelled images that the model has not learned. Its `against`
             is the original's score.
+        task: The model's, if it was trained for one.
     """
 
     path: Path
@@ -62,13 +64,15 @@ class Export:
     agreement: float
     scheme: str | None = None
     evaluation: Evaluation | None = None
+    task: str | None = None
 
     def __str__(self) -> str:
         scheme = f" It has {self.scheme}." if self.scheme else ""
+        agreement = "" if self.task == REGRESSION.name else f", and {self.agreement:.1%} of the best classes agree"
         lines = [
             f"Wrote {self.path} and {self.card.name}.{scheme}",
             f"In {self.runtime}, its outputs on {self.images} images differ from the original's by "
-            f"{self.difference:.2g} of their spread, and {self.agreement:.1%} of the best classes agree.",
+            f"{self.difference:.2g} of their spread{agreement}.",
         ]
         if (ours := self.evaluation) and ours.against:
             metric = ours.METRICS[0]
@@ -127,7 +131,7 @@ def export(
             )
     files.write_json(card_path, _described(net, net.card, resize_inside) | {"sha256": sidecars.checksum(out)})
     checked = (kind.runtime, len(samples.checked), found.difference, found.agreement)
-    return Export(out, card_path, *checked, scheme and str(scheme), _scored(out, net, samples))
+    return Export(out, card_path, *checked, scheme and str(scheme), _scored(out, net, samples), net.card.task)
 
 
 def _write(

@@ -42,6 +42,7 @@ def _mean_of(values: np.ndarray, numbers: np.ndarray) -> float:
 class RegressionEvaluation(Evaluation):
     """The scores of predicted numbers, in the targets' own units. With several targets, each is their mean."""
 
+    BASELINE = "the median"
     METRICS = PER_CLASS = (
         Metric("mae", "mean absolute error", ".4g", higher_is_better=False, within=(0, np.inf)),
         Metric("rmse", "root mean square error", ".4g", higher_is_better=False, within=(0, np.inf)),

@@ -59,6 +59,7 @@ class Evaluation(ABC):
 
     METRICS: ClassVar[tuple[Metric, ...]]  # the chief one first
     PER_CLASS: ClassVar[tuple[Metric, ...]]
+    BASELINE: ClassVar[str] = "the commonest answer"
     WITH_INTERVAL: ClassVar[str] = "recall"  # of those
 
     @staticmethod
@@ -176,7 +177,7 @@ class Evaluation(ABC):
         metric = self.METRICS[0]
         low, high = map(metric.show, self._interval(metric))
         yield f"The {metric.title} has a 95% interval of {low} to {high}."
-        yield f"Always giving the commonest answer would score {metric.show(self.baseline)}."
+        yield f"Always giving {self.BASELINE} would score {metric.show(self.baseline)}."
         if against := self.against:
             signed = metric._replace(form=f"+{metric.form}").show
             low, high = against["interval"]

@@ -33,7 +33,7 @@ def usable(sources: Sequence[Source], manifest: Manifest, channels: int, keep: K
     fits = is_read(rows.scans) & can_convert(rows.scans["shape"][:, 2], channels)
     if not fits.all():
         names = failures or (name_of(sources, number) for number in np.flatnonzero(~fits).tolist())
-        note(f"{np.sum(~fits):,} unlabelled images cannot be read for this model, and are left out: {some(names, 5)}")
+        note(f"The model cannot read {np.sum(~fits):,} of the unlabelled images, so it skips: {some(names, 5)}")
     rows = replace(rows.take(fits), threshold=manifest.threshold)
     rows = rows.take(np.unique(rows.digests, return_index=True)[1])
     rows = rows.take(~np.isin(rows.digests, manifest.split("train").digests))
