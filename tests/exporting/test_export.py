@@ -96,7 +96,10 @@ def test_an_int8_regression_keeps_numbers_that_vary_little(suffix, monkeypatch):
     light = np.linspace(0, 1, 40)
     data = (static(40) // 5 + 200 * light[:, None, None, None]).astype("uint8"), 2000 + 10 * light
     run = kr.train(data, {"depth": 5, "unit": "single"}, task="regression", epochs=3)
-    assert kr.export(run.model, f"years{suffix}", int8=data).evaluation.METRICS[0].name == "mae"
+    result = kr.export(run.model, f"years{suffix}", int8=data)
+    assert result.evaluation.METRICS[0].name == "mae"
+    assert "classes" not in str(result)
+    assert "the median" in " ".join(result.evaluation.remarks())
     found, expected = ([row["values"] for row in kr.predict(one, data[0])] for one in (f"years{suffix}", run.model))
     np.testing.assert_allclose(found, expected, atol=0.1 * np.std(expected))
     monkeypatch.setattr(exporter, "INT8_TOLERANCE", 1e-4)
