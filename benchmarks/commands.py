@@ -4,7 +4,6 @@ import argparse
 import re
 import sys
 import tempfile
-from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from statistics import mean, median
@@ -94,34 +93,20 @@ def cifar(scratch: Path, options: argparse.Namespace) -> list[dict]:
 
 
 def finetune(scratch: Path, options: argparse.Namespace) -> list[dict]:
-    def contenders(ours: tuple, folder: str, size: str, seed: int) -> dict[str, tuple]:
-        kept = Path(options.runs or scratch, f"{Path(folder).name}-{seed}")
-        shorter = {
-            f"ours, {n} epochs": (*ours, "--epochs", n, "--out", tempfile.mkdtemp(dir=scratch)) for n in options.epochs
-        }
-        return {"ours": (*ours, "--out", kept)} | shorter
-
-    return beside_fastai(scratch, options, contenders)
-
-
-def probe(scratch: Path, options: argparse.Namespace) -> list[dict]:
-    def contenders(ours: tuple, folder: str, size: str, seed: int) -> dict[str, tuple]:
-        found = {"ours": (*ours, "--recipe", "probe", "--out", tempfile.mkdtemp(dir=scratch))}
-        if seed == 0:  # it draws nothing at random
-            found["DINOv2-small"] = (*PEERS, "dinov2", folder, size)
-        return found
-
-    return beside_fastai(scratch, options, contenders)
-
-
-def beside_fastai(scratch: Path, options: argparse.Namespace, others: Callable[..., dict[str, tuple]]) -> list[dict]:
     rows = []
     for folder, size, rate in (text.rsplit(":", 2) for text in options.sets):
         turns: dict[str, list[tuple[float, float]]] = {}
         for seed in range(options.rounds):
             ours = (COMMAND, "train", folder, "--image-size", size, "--seed", seed, "--precision", options.precision)
+            kept = Path(options.runs or scratch, f"{Path(folder).name}-{seed}")
+            variants = {f"ours, {epochs} epochs": ("--epochs", epochs) for epochs in options.epochs}
+            variants["ours, probe"] = ("--recipe", "probe")
             contenders = {f"fastai at {rate}": (*PEERS, "fastai", folder, size, rate, seed)}
-            contenders |= others(ours, folder, size, seed)
+            contenders["ours"] = (*ours, "--out", kept)
+            for name, extra in variants.items():
+                contenders[name] = (*ours, *extra, "--out", tempfile.mkdtemp(dir=scratch))
+            if seed == 0:  # it draws nothing at random
+                contenders["DINOv2-small, probe"] = (*PEERS, "dinov2", folder, size)
             for name, command in contenders.items():
                 home = f"KERAS_HOME={tempfile.mkdtemp(dir=scratch)}"  # so that no run finds an earlier scan
                 turns.setdefault(name, []).append(scored("env", home, *command))
@@ -141,16 +126,16 @@ def beside_fastai(scratch: Path, options: argparse.Namespace, others: Callable[.
 
 
 if __name__ == "__main__":
-    races = {race.__name__: race for race in (predict, finetune, probe, cifar)}
+    races = {race.__name__: race for race in (predict, finetune, cifar)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("race", choices=races)
     parser.add_argument(
-        "sets", nargs="*", metavar="FOLDER", help="for finetune and probe, as FOLDER:SIZE:RATE with fastai's rate"
+        "sets", nargs="*", metavar="FOLDER", help="for finetune, as FOLDER:SIZE:RATE with fastai's rate"
     )
     parser.add_argument(
         "--epochs", type=int, nargs="*", default=[], help="to race beside the default, or ours and PyTorch's"
     )
-    parser.add_argument("--precision", default="auto", help="ours, for finetune and probe")
+    parser.add_argument("--precision", default="auto", help="ours, for finetune")
     parser.add_argument("--runs", help="a new folder in which finetune keeps its default runs")
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()

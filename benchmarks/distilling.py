@@ -4,7 +4,10 @@ import argparse
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
+from functools import partial
+from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
@@ -26,7 +29,13 @@ def teachers(folder: str, size: int, seed: int, scratch: Path, options: argparse
     def run(name: str, **others: object) -> kr.Run:
         return kr.train(data, seed=seed, precision=options.precision, out=scratch / name, **others)
 
-    large = run("large", model="resnet50", weights="imagenet", image_size=size * 5 // 4)
+    large = run(
+        "large",
+        model="resnet50",
+        weights="imagenet",
+        image_size=round(size * options.teacher_scale),
+        epochs=options.teacher_epochs,
+    )
     runs = {
         "a quarter of the labels": run("alone", image_size=size),
         "ResNet-50": large,
@@ -62,23 +71,33 @@ def shrink(folder: str, size: int, seed: int, scratch: Path, options: argparse.N
     }
 
 
+JOBS = {job.__name__: job for job in (teachers, shrink)}
+
+
+def trial(options: argparse.Namespace, folder: str, size: str, seed: int) -> dict[str, float]:
+    with tempfile.TemporaryDirectory() as scratch:
+        result = JOBS[options.job](folder, int(size), seed, Path(scratch), options)
+    print(folder, seed, result, flush=True)
+    return result
+
+
 if __name__ == "__main__":
-    jobs = {job.__name__: job for job in (teachers, shrink)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("job", choices=jobs)
+    parser.add_argument("job", choices=JOBS)
     parser.add_argument("sets", nargs="+", metavar="FOLDER:SIZE")
     parser.add_argument("--dinov2", nargs="*", default=[], help="the sets that DINOv2 teaches too")
+    parser.add_argument("--teacher-scale", type=float, default=1.25, help="its image size over the student's")
+    parser.add_argument("--teacher-epochs", type=int)
     parser.add_argument("--runs", help="the folder of originals that commands.py has kept")
     parser.add_argument("--precision", default="auto")
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--processes", type=int, default=1, help="for teachers, which times nothing")
     arguments = parser.parse_args()
+    sets = [text.rsplit(":", 1) for text in arguments.sets]
+    with ProcessPoolExecutor(arguments.processes, get_context("spawn")) as pool:
+        trials = [pool.map(partial(trial, arguments, *one), range(arguments.seeds)) for one in sets]
     rows = []
-    for folder, size in (text.rsplit(":", 1) for text in arguments.sets):
-        results = []
-        for seed in range(arguments.seeds):
-            with tempfile.TemporaryDirectory() as place:
-                results.append(jobs[arguments.job](folder, int(size), seed, Path(place), arguments))
-            print(folder, seed, results[-1], flush=True)
+    for (folder, size), results in zip(sets, map(list, trials), strict=True):
         means = {name: round(float(np.mean([one[name] for one in results])), 1) for name in results[0]}
         rows.append({"set": f"{Path(folder).name} at {size}"} | means)
     rows = [dict.fromkeys(max(rows, key=len)) | row for row in rows]

@@ -129,10 +129,12 @@ def publish(name: str, rows: list[dict[str, Any]], is_timed: bool = True, **deta
 
 def _machine() -> str:
     name = next((line.split(": ")[1] for line in _CPU.splitlines() if "model name" in line), platform.processor())
-    packages = []
-    for package in ("tensorflow", "keras", "torch", "onnxruntime"):
+    backend, packages = os.environ.get("KERAS_BACKEND", "tensorflow"), []
+    for package in (backend, "keras", "torch", "onnxruntime"):
         try:
             packages.append(f"{package} {version(package)}")
         except PackageNotFoundError:
             continue
-    return f"{os.cpu_count()} cores of {name} with {INSTRUCTIONS}; {', '.join(packages)}"
+    gpus = subprocess.getoutput("nvidia-smi --query-gpu=name --format=csv,noheader 2>/dev/null").splitlines()
+    devices = " and ".join([*gpus, f"{os.cpu_count()} cores of {name} with {INSTRUCTIONS}"])
+    return f"{devices}; {', '.join(packages)}"

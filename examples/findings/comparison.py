@@ -49,20 +49,16 @@ class Comparison(Experiment):
         return sum(json.loads((folder / "measured.json").read_text())["seconds"] for folder in self.run_folders)
 
     def _run(self, label: str, net: dict[str, Any], seed: int) -> dict[str, Any]:
-        path = self.folder_of(label, seed) / "measured.json"
-        if not path.exists():
-            started = time.process_time()
-            run = self.train(label, net, seed, changes=self.changes)
-            curve = [error(row["accuracy"]) for row in run.history]
-            first_drop = run.record["settings"]["recipe"]["drops"][0]
-            measured = {
-                "training": curve[-1],
-                "test": error(kr.evaluate(run.model, self.test).accuracy),
-                "fall": last_fall(curve[: max(int(first_drop * len(curve)), 2)]),
-                "seconds": time.process_time() - started,
-            }
-            path.write_text(json.dumps(measured))
-        return json.loads(path.read_text())
+        started = time.process_time()
+        run = self.train(label, net, seed, changes=self.changes)
+        curve = [error(row["accuracy"]) for row in run.history]
+        first_drop = run.record["settings"]["recipe"]["drops"][0]
+        return {
+            "training": curve[-1],
+            "test": error(kr.evaluate(run.model, self.test).accuracy),
+            "fall": last_fall(curve[: max(int(first_drop * len(curve)), 2)]),
+            "seconds": time.process_time() - started,
+        }
 
 
 def columns(runs: Runs) -> dict[str, Any]:

@@ -9,9 +9,9 @@ from matplotlib.figure import Figure
 import keras_resnets as kr
 
 KINDS = {"plain": "Plain nets", "resnet": "ResNets"}
-PAPER = {"resnet20": 8.75, "resnet56": 6.97, "resnet110": 6.61}  # Table 6. The plain nets' errors are only drawn
+PAPER = {"resnet20": 8.75, "resnet56": 6.97}  # Table 6. The plain nets' errors are only drawn
 
-experiment = Experiment("degradation", __doc__, epochs=(None, 40, 1), depths=((20, 56, 110), (20, 56), (8, 14)))
+experiment = Experiment("degradation", __doc__, epochs=(None, 40, 1), depths=((20, 56), (20, 56), (8, 14)))
 depths = experiment["depths"]
 
 

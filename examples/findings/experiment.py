@@ -43,16 +43,16 @@ class Experiment:
         folder = self.folder_of(label, seed)
         return kr.train(self.data, model, recipe="paper", epochs=self["epochs"], seed=seed, out=folder, **options)
 
-    def each(self, work: Callable[[str, int], Any], runs: Sequence[tuple[str, int]]) -> list[Any]:
-        """What `work` gives for each label and seed. Processes that were started together share the runs."""
+    def each(self, measure: Callable[[str, int], Any], runs: Sequence[tuple[str, int]]) -> list[Any]:
+        """What `measure` gives for each label and seed. It is stored, and processes that run at once share the work."""
         self.folder.mkdir(parents=True, exist_ok=True)
-        locks = {run: FileLock(f"{self.folder_of(*run)}.lock") for run in runs}
-        results = {}
+        paths = {run: self.folder_of(*run) / "measured.json" for run in runs}
         for timeout in (0, -1):  # first the runs that no other process has taken, and then the rest
-            for run in [run for run in runs if run not in results]:
-                with suppress(Timeout), locks[run].acquire(timeout):
-                    results[run] = work(*run)
-        return [results[run] for run in runs]
+            for run, path in paths.items():
+                with suppress(Timeout), FileLock(f"{path.parent}.lock", timeout):
+                    if not path.exists():
+                        path.write_text(json.dumps(measure(*run)))
+        return [json.loads(path.read_text()) for path in paths.values()]
 
     def folder_of(self, label: str, seed: int) -> Path:
         self.run_folders.add(folder := self.folder / f"{label.replace(' ', '-')}-seed{seed}")
