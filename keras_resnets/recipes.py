@@ -227,7 +227,7 @@ SMALL_FIRST, CPU_REPLICAS = (0.5, 0.625, 0.75, 0.75, 1.0, 1.0), 2
 
 FINETUNE = Recipe(
     "finetune",
-    epochs=10,
+    epochs=8,
     batch_size=32,
     optimizer="adamw",
     learning_rate=3e-3,

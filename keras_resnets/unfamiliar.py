@@ -13,6 +13,7 @@ from keras_resnets.tasks.linear import moments
 FALSE_ALARMS = 0.05
 FEWEST_IMAGES = 8
 _MOST_AXES = 64
+_ROUNDING = 1.001  # the image that sets the threshold must stay familiar in any runtime
 _ARRAYS = {"mean": "<f4", "std": "<f4", "axes": "<f2"}
 
 
@@ -65,9 +66,9 @@ def _threshold(distances: np.ndarray) -> float:
     """The conformal quantile of sorted distances. Too few for that are taken to be log-normal."""
     count = len(distances)
     if (rank := math.ceil((1 - FALSE_ALARMS) * (count + 1))) <= count:
-        return float(distances[rank - 1])
+        return float(distances[rank - 1]) * _ROUNDING
     from scipy.special import stdtrit
 
     logarithms = np.log(distances + 1e-12)
     margin = stdtrit(count - 1, 1 - FALSE_ALARMS) * logarithms.std(ddof=1) * math.sqrt(1 + 1 / count)
-    return float(max(distances[-1], np.exp(logarithms.mean() + margin)))
+    return float(max(distances[-1] * _ROUNDING, np.exp(logarithms.mean() + margin)))

@@ -3,21 +3,11 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from itertools import islice
-from typing import TypeVar
 
 from keras_resnets._backend.resources import CORES
 
-T = TypeVar("T")
-R = TypeVar("R")
 
-
-def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
-    rest = iter(items)
-    return iter(lambda: list(islice(rest, size)), [])
-
-
-def ahead(function: Callable[[T], R], items: Iterable[T], threads: int = CORES) -> Iterator[R]:
+def ahead[T, R](function: Callable[[T], R], items: Iterable[T], threads: int = CORES) -> Iterator[R]:
     """`map`, in threads that keep a few results ready. `Executor.map` would compute them all at once."""
     with ThreadPoolExecutor(threads) as pool:
         pending: deque[Future[R]] = deque()

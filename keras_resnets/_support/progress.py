@@ -2,11 +2,9 @@
 
 import sys
 from collections.abc import Iterable, Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 from tqdm import tqdm
-
-T = TypeVar("T")
 
 
 def note(text: str) -> None:
@@ -19,6 +17,6 @@ def bar(description: str, total: int | None, done: int = 0, items: Iterable[Any]
     return tqdm(items, description, total, leave=False, initial=done, mininterval=0.5, unit="", disable=not is_watched)
 
 
-def track(items: Iterable[T], description: str, total: int | None = None) -> Iterator[T]:
+def track[T](items: Iterable[T], description: str, total: int | None = None) -> Iterator[T]:
     with bar(description, total, items=items) as shown:
         yield from shown

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import batched
 from typing import Any
 
 import numpy as np
 
-from keras_resnets._backend.threads import batched
 from keras_resnets._support import files
 from keras_resnets._support.progress import note
 from keras_resnets.checking import probe

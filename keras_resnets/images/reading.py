@@ -3,23 +3,21 @@
 import io
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain
+from itertools import batched, chain
 from pathlib import Path
-from typing import IO, Any, TypeVar
+from typing import IO, Any
 
 import numpy as np
 from PIL import Image, UnidentifiedImageError
 
 from keras_resnets._backend.resources import CORES
-from keras_resnets._backend.threads import ahead, batched
+from keras_resnets._backend.threads import ahead
 from keras_resnets._support.progress import note, track
 from keras_resnets.errors import Failure, UnreadableError
 from keras_resnets.images import formats
 from keras_resnets.images.formats import Decoded, Header
 from keras_resnets.images.pixels import Pixels, Range, eight_bits
 from keras_resnets.images.transform import Transform
-
-R = TypeVar("R")
 
 SPARE = 2  # a large JPEG is decoded at a reduced scale that keeps this many times the needed size
 SCAN_SIZE = 512  # and for its digest, at one that keeps this size
@@ -133,12 +131,12 @@ class TrainingReader(Reader):
         return max(SCAN_SIZE, round(max(self.transform.size) * max(self.zoom or 1, SPARE)))
 
 
-def attempts(function: Callable[[Source], R], sources: Sequence[Source], description: str) -> Iterator[R | Failure]:
+def attempts[R](function: Callable[[Source], R], sources: Sequence[Source], description: str) -> Iterator[R | Failure]:
     """The function's result for each image, or why there is none."""
     return attempts_at(lambda number: function(sources[number]), sources, range(len(sources)), description)
 
 
-def attempts_at(
+def attempts_at[R](
     function: Callable[[int], R], sources: Sequence[Source], numbers: Sequence[int], description: str
 ) -> Iterator[R | Failure]:
     """The same for a function of some images' numbers. Threads work ahead of the caller."""
@@ -151,7 +149,7 @@ def attempts_at(
     return track(chain.from_iterable(results), description, len(numbers))
 
 
-def each(function: Callable[[Source], R], sources: Sequence[Source], description: str) -> Iterator[R]:
+def each[R](function: Callable[[Source], R], sources: Sequence[Source], description: str) -> Iterator[R]:
     """The function's result for each image. At the first that cannot be read, one error names all such."""
     results = attempts(function, sources, description)
     for result in results:
@@ -162,7 +160,7 @@ def each(function: Callable[[Source], R], sources: Sequence[Source], description
         yield result
 
 
-def attempt(function: Callable[[int], R], sources: Sequence[Source], number: int) -> R | Failure:
+def attempt[R](function: Callable[[int], R], sources: Sequence[Source], number: int) -> R | Failure:
     try:
         return function(number)
     except Exception as error:  # decoders raise all kinds

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from itertools import batched
 from typing import Any
 
 import numpy as np
 
-from keras_resnets._backend.threads import batched
 from keras_resnets._support import figures, files
 from keras_resnets._support.files import PathLike, as_path
 from keras_resnets.data import Data, Split

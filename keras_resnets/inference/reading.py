@@ -7,6 +7,7 @@ import os
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import batched
 from pathlib import Path
 from typing import IO, Any
 
@@ -14,7 +15,6 @@ import numpy as np
 from PIL import Image
 
 from keras_resnets._backend.resources import CORES
-from keras_resnets._backend.threads import batched
 from keras_resnets._support import files
 from keras_resnets._support.progress import note
 from keras_resnets.data.arrays import as_images

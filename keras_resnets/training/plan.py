@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import keras
 import numpy as np
 
 from keras_resnets import recipes
@@ -105,6 +106,8 @@ class Plan:
             raise UsageError(
                 f"{folder} was made with other settings: its model computes something else. Choose another --out."
             )
+        if stored["versions"]["keras"] != keras.__version__:  # each version has other fields in a layer's config
+            settings.pop("layers", None)
         recipe = settings["recipe"] | {name: self.settings["recipe"][name] for name in ("epochs", "steps")}
         is_other = stored["status"] == "finished" and recipe != settings["recipe"]
         records.check_settings(folder, settings | {"recipe": recipe} if is_other else settings, self.settings)

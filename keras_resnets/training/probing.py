@@ -2,10 +2,11 @@
 
 import time
 from collections.abc import Sequence
+from itertools import batched
 
 import numpy as np
 
-from keras_resnets._backend.threads import ahead, batched
+from keras_resnets._backend.threads import ahead
 from keras_resnets._support.progress import track
 from keras_resnets.data.dataset import Dataset
 from keras_resnets.errors import UsageError

@@ -3,7 +3,7 @@
 import os
 import re
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import keras
 
@@ -15,7 +15,7 @@ from keras_resnets.nets.net import Net, net_of
 from keras_resnets.weights.sources import load_saved
 from keras_resnets.zoo.builders import build, from_pretrained
 
-Named: TypeAlias = keras.Model | PathLike | dict[str, Any]
+type Named = keras.Model | PathLike | dict[str, Any]
 
 
 def load_model(model: Named, weights: PathLike | None = None) -> keras.Model:

@@ -160,3 +160,21 @@ def test_only_imbalanced_classes_change_the_fine_tuning_recipe():
     outline, request = kr.recipes.Outline((64, 64, 3), "imagenet"), plan.Request(None, {})
     even, uneven = (plan.choose_recipe(request, outline, True, 900, imbalance=ratio) for ratio in (2, 30))
     assert (even.balance, even.logit_adjustment, uneven.balance, uneven.logit_adjustment) == (1, 0, 0, 0.7)
+
+
+def test_a_users_model_is_known_by_its_layers_and_after_an_upgrade_of_keras_by_its_outputs(monkeypatch, capsys):
+    def train(dropout=0.1, activation="relu"):
+        body = [layers.Conv2D(4, 3, activation=activation), layers.GlobalAveragePooling2D(), layers.Dropout(dropout)]
+        model = keras.Sequential([keras.Input((8, 8, 3)), layers.Rescaling(1 / 255), *body, layers.Dense(2)])
+        return kr.train((IMAGES, np.arange(40) % 2), model, epochs=1, out="run")
+
+    train()
+    with pytest.raises(kr.UsageError, match="layers was"):
+        train(dropout=0.2)
+    config = layers.Dense.get_config
+    monkeypatch.setattr(layers.Dense, "get_config", lambda layer: config(layer) | {"autocast": True})
+    monkeypatch.setattr(keras, "__version__", "99.0")
+    train()
+    assert "already finished" in capsys.readouterr().err
+    with pytest.raises(kr.UsageError, match="computes something else"):
+        train(activation="tanh")
