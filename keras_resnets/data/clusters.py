@@ -35,7 +35,7 @@ def with_look_alikes(manifest: Manifest, most: int = identity.THRESHOLD) -> Mani
         in_burst = (sizes[numbers] > 1)[kinds]
         is_same = (manifest.labels[first] == manifest.labels[second]).all(axis=tuple(range(1, manifest.labels.ndim)))
         wider = joined_by((distances < threshold) | (is_same & (in_burst[first] | in_burst[second])))
-        if _largest(wider) <= max(sizes.max(), _BURST * len(clusters)):
+        if _largest(wider) <= max(int(sizes.max()), _BURST * len(clusters)):
             clusters = wider
     return replace(manifest, clusters=clusters[kinds], threshold=threshold)
 

@@ -30,7 +30,7 @@ def of_influences(
     variance = np.sum(np.bincount(units, influences) ** 2)
     measured = np.clip(variance / max(score * (1 - score), 1e-12), 1 / most, None)
     images = (evidence + 1) / (evidence * measured + 1 / least)
-    return wilson(score, images, _NORMAL if count == len(units) else _student(count))
+    return wilson(score, images, _NORMAL if count == len(units) else _student(int(count)))
 
 
 def wilson(share: float, images: float, quantile: float = _NORMAL) -> Interval:

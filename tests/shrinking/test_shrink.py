@@ -60,6 +60,7 @@ def test_a_net_that_downscales_inside_saves_and_exports(name):
     expected = outputs(kr.analysis.delete_units(model, [1]).chain, halved)
     np.testing.assert_allclose(outputs(kr.load_model("cut.keras"), images), expected, atol=1e-5)
     assert kr.export("cut.keras", name).agreement == 1
+    assert np.abs(outputs(kr.load_model("cut.keras"), images, training=True) - expected).max() > 0.01
 
 
 def test_what_cannot_be_shrunk_is_refused(digits_run, counted):
