@@ -21,12 +21,8 @@ _TRAINING_AWARE = (keras.layers.BatchNormalization, keras.layers.Dropout, UnitSa
 
 def apply(steps: Steps, x: Tensor, training: bool | None = None) -> Tensor:
     for step in steps:
-        if isinstance(step, keras.layers.Resizing):  # Keras 3.13 would pass its default, True, on to later layers
-            x = step(x, training=False)
-        elif training is not None and isinstance(step, _TRAINING_AWARE):
-            x = step(x, training=training)
-        else:
-            x = step(x)
+        tell = training is not None and isinstance(step, _TRAINING_AWARE)
+        x = step(x, training=training) if tell else step(x)
     return x
 
 

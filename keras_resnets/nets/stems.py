@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 import keras
 
+from keras_resnets._backend.tensors import Tensor
 from keras_resnets.nets import layers, parts
 from keras_resnets.nets.branches import PLACEMENTS
 from keras_resnets.nets.chain import Steps
@@ -56,11 +58,16 @@ STEMS = {
 }
 
 
+def downscale(size: tuple[int, int]) -> Callable[[Tensor], Tensor]:
+    """An op, as a `Resizing` layer under Keras 3.13 puts the layers after it into training mode."""
+    return partial(keras.ops.image.resize, size=size)
+
+
 def stem(arch: "Architecture", prefix: str) -> Steps:
     row, name = STEMS[arch.stem], f"{prefix}stem"
     steps: Steps = (layers.Normalize(name=f"{prefix}normalize"),) if arch.include_preprocessing else ()
     if arch.input_scale != 1:
-        steps = (keras.layers.Resizing(*arch.inner_size, name=f"{name}_downscale"), *steps)
+        steps = (downscale(arch.inner_size), *steps)
     for i, (kernel, stride, share) in enumerate(row.convs, 1):
         number, channels = str(i) if i > 1 else "", math.ceil(share * arch.stem_width)
         steps += parts.conv(arch, f"{name}_conv{number}", channels, kernel, stride)

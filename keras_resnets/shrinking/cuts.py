@@ -4,7 +4,6 @@ from dataclasses import replace
 from functools import cache
 from typing import Any, NamedTuple
 
-import keras
 import numpy as np
 
 from keras_resnets.analysis.edits import edited
@@ -13,6 +12,7 @@ from keras_resnets.nets.architecture import scaled_size
 from keras_resnets.nets.chain import Chain, features_of
 from keras_resnets.nets.folding import fold
 from keras_resnets.nets.model import ResNet
+from keras_resnets.nets.stems import downscale
 from keras_resnets.tasks import REGRESSION, linear
 from keras_resnets.weights.trained import trained_of
 
@@ -63,8 +63,8 @@ class Cost:
     def _error(self, cut: Cut) -> float:
         chain, arch = self._chain.edited((), cut.deleted), self._model.architecture
         if cut.input_scale != arch.input_scale:
-            stem = tuple(step for step in chain.stem if not isinstance(step, keras.layers.Resizing))
-            chain = replace(chain, stem=(keras.layers.Resizing(*scaled_size(arch.input_shape, cut.input_scale)), *stem))
+            stem = chain.stem if arch.input_scale == 1 else chain.stem[1:]
+            chain = replace(chain, stem=(downscale(scaled_size(arch.input_shape, cut.input_scale)), *stem))
         features = self._run(chain, features_of)
         head = linear.fit(REGRESSION, features[: self._count], self._targets[: self._count], _PENALTY)
         return float(np.mean((head(features) - self._targets)[self._count :] ** 2))

@@ -24,10 +24,10 @@ pytestmark = [pytest.mark.download, pytest.mark.heavy]
 
 
 @pytest.fixture(scope="module")
-def flowers(real_data, tmp_path_factory):
+def leaves(real_data, tmp_path_factory):
     """A run, some photos that it has not learned, and what `predict` says of each."""
-    data = kr.load_data(real_data / "photos/flowers").subset(train=200, test=50)
-    run = kr.train(data, image_size=72, epochs=1, out=tmp_path_factory.mktemp("flowers"))
+    data = kr.load_data(real_data / "photos/coffee").subset(train=200, test=50)
+    run = kr.train(data, image_size=72, epochs=1, out=tmp_path_factory.mktemp("leaves"))
     photos = [*data.split("test").images, *sorted(real_data.glob("photos/tiles/photos/*/*"))[:5]]
     expected = kr.predict(run.model, photos)
     assert len({row["classes"][0] for row in expected}) > 2
@@ -41,10 +41,10 @@ def assert_agrees(found, expected):
 
 
 @pytest.mark.needs("fastapi")
-def test_the_service_holds_a_thousand_requests_from_eight_clients(flowers):
+def test_the_service_holds_a_thousand_requests_from_eight_clients(leaves):
     import httpx
 
-    run, photos, expected = flowers
+    run, photos, expected = leaves
     kr.export(run.model, "model.onnx")
     uploads = [photo.read_bytes() for photo in photos]
 
@@ -75,10 +75,10 @@ def test_the_service_holds_a_thousand_requests_from_eight_clients(flowers):
 
 
 @pytest.mark.needs("playwright")
-def test_the_page_classifies_in_chromium(flowers, pytestconfig):
+def test_the_page_classifies_in_chromium(leaves, pytestconfig):
     from playwright.sync_api import expect, sync_playwright
 
-    run, photos, expected = flowers
+    run, photos, expected = leaves
     if not (shutil.which("chromium") and shutil.which("npm")):
         lacking(pytestconfig, "chromium or npm is not installed")
     subprocess.run(["npm", "install", "--prefix", ".", "--silent", "onnxruntime-web"], check=True)
@@ -103,11 +103,9 @@ def test_the_page_classifies_in_chromium(flowers, pytestconfig):
 
 @pytest.mark.needs("mediapipe")
 @pytest.mark.parametrize("is_int8", [False, True])
-def test_mediapipe_reads_the_labels_of_a_tflite_file(flowers, real_data, is_int8):
-    run, photos, expected = flowers
-    kr.export(
-        run.model, "model.tflite", int8=real_data / "photos/flowers/train/daisy" if is_int8 else None
-    ).card.unlink()
+def test_mediapipe_reads_the_labels_of_a_tflite_file(leaves, real_data, is_int8):
+    run, photos, expected = leaves
+    kr.export(run.model, "model.tflite", int8=real_data / "photos/coffee/train/rust" if is_int8 else None).card.unlink()
     command = [sys.executable, EXAMPLES / "with_mediapipe.py", "model.tflite", *photos]
     lines = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
     found = [(line.split("\t")[1], line.endswith("(unfamiliar)")) for line in lines]
