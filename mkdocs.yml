@@ -61,7 +61,7 @@ markdown_extensions:
   - pymdownx.snippets: {check_paths: true}
 
 plugins:
-  - search
+  - search: {separator: '[\s\-,:()"]+'}
   - mkdocstrings:
       handlers:
         python:
