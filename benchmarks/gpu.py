@@ -37,7 +37,7 @@ class Setting(NamedTuple):
 
 
 FULL = Setting(
-    {"resnet20": (32, 512), "resnetv2_110": (32, 512), "resnet50": (224, 128)},
+    {"resnet20": (32, 512), "resnet50": (224, 128), "resnetv2_110": (32, 512)},
     3,
     "inductor",
     "wrn16_8",
@@ -46,6 +46,7 @@ FULL = Setting(
     (20_000, 375),
 )
 SMALL = Setting({"resnetv2_8": (8, 16)}, 1, "eager", "resnet8", 8, 0.9, (60, 70))
+PARTS = ("checks", "accuracy", "photos", "races")
 ON_THE_CPU = {"CUDA_VISIBLE_DEVICES": "", "JAX_PLATFORMS": "cpu"}
 WHAT_RAN = ("devices", "batch_size", "precision", "xla", "images_per_second")
 TOLERANCE = 0.01  # of the distance that the weights have moved. A GPU sums in any order, and ReLUs magnify that
@@ -180,16 +181,21 @@ def in_a_process(part: str, scratch: str, **environment: str) -> list[Row]:
     return rows + [{"check": part, "passed": False}] * bool(done.returncode)
 
 
-def parts(setting: Setting, scratch: str, torch: str | None) -> Iterator[Row]:
+def parts(setting: Setting, scratch: str, torch: str | None, chosen: list[str]) -> Iterator[Row]:
     """The checks and the races run on the first GPU, and the default recipes on all."""
-    first = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
-    yield from (checked := in_a_process("checks", scratch, NVIDIA_TF32_OVERRIDE="0", CUDA_VISIBLE_DEVICES=first))
-    if setting is FULL and "cpu" in checked[0].get("devices", ["cpu"])[0].lower():
-        sys.exit("No step has run on a GPU. --small runs on a CPU.")
-    yield from (trained := in_a_process("accuracy", scratch))
-    yield from in_a_process("photos", scratch)
-    os.environ["CUDA_VISIBLE_DEVICES"] = first
-    yield from races(setting, trained[0].get("precision", "float32").removeprefix("mixed_"), torch)
+    first, precision = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0], "bfloat16"
+    if "checks" in chosen:
+        yield from (checked := in_a_process("checks", scratch, NVIDIA_TF32_OVERRIDE="0", CUDA_VISIBLE_DEVICES=first))
+        if setting is FULL and "cpu" in checked[0].get("devices", ["cpu"])[0].lower():
+            sys.exit("No step has run on a GPU. --small runs on a CPU.")
+    if "accuracy" in chosen:
+        yield from (trained := in_a_process("accuracy", scratch))
+        precision = trained[0].get("precision", "float32").removeprefix("mixed_")
+    if "photos" in chosen:
+        yield from in_a_process("photos", scratch)
+    if "races" in chosen:
+        os.environ["CUDA_VISIBLE_DEVICES"] = first
+        yield from races(setting, precision, torch)
 
 
 def main() -> None:
@@ -197,6 +203,7 @@ def main() -> None:
     parser.add_argument("data", nargs="?", help="CIFAR-10 as a folder or an .npz file. By default, TFDS fetches it")
     parser.add_argument("--small", action="store_true", help="tiny nets on the digits, for a CPU")
     parser.add_argument("--torch", metavar="PYTHON", help="of an environment of its own with torch and torchvision")
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS, help="the parts to run")
     parser.add_argument("--out", type=Path, help="by default, results/gpu-BACKEND.json")
     for name in ("--part", "--scratch", "--contender"):
         parser.add_argument(name, help=argparse.SUPPRESS)
@@ -217,7 +224,7 @@ def main() -> None:
     name = f"gpu{'-small' * options.small}-{os.environ.get('KERAS_BACKEND', 'tensorflow')}.json"
     out, started, rows = options.out or Path(__file__).parent / "results" / name, time.monotonic(), []
     with tempfile.TemporaryDirectory() as scratch:
-        for row in parts(setting, scratch, options.torch):
+        for row in parts(setting, scratch, options.torch, options.only):
             print(", ".join(f"{key}: {value}" for key, value in row.items()), flush=True)
             rows.append(row)
             record = {"command": " ".join(["python", *sys.argv]), "seconds": round(time.monotonic() - started)}
