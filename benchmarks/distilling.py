@@ -29,13 +29,7 @@ def teachers(folder: str, size: int, seed: int, scratch: Path, options: argparse
     def run(name: str, **others: object) -> kr.Run:
         return kr.train(data, seed=seed, precision=options.precision, out=scratch / name, **others)
 
-    large = run(
-        "large",
-        model="resnet50",
-        weights="imagenet",
-        image_size=round(size * options.teacher_scale),
-        epochs=options.teacher_epochs,
-    )
+    large = run("large", model="resnet50", weights="imagenet", image_size=size * 5 // 4)
     runs = {
         "a quarter of the labels": run("alone", image_size=size),
         "ResNet-50": large,
@@ -86,8 +80,6 @@ if __name__ == "__main__":
     parser.add_argument("job", choices=JOBS)
     parser.add_argument("sets", nargs="+", metavar="FOLDER:SIZE")
     parser.add_argument("--dinov2", nargs="*", default=[], help="the sets that DINOv2 teaches too")
-    parser.add_argument("--teacher-scale", type=float, default=1.25, help="its image size over the student's")
-    parser.add_argument("--teacher-epochs", type=int)
     parser.add_argument("--runs", help="the folder of originals that commands.py has kept")
     parser.add_argument("--precision", default="auto")
     parser.add_argument("--seeds", type=int, default=3)
