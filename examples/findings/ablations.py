@@ -17,18 +17,18 @@ VARIANTS = {  # the paper's best settings, and the test error of its ResNet-110
 }
 
 comparison = Comparison("ablations", __doc__, depth=(110, 20, 8), seeds=(5, 3, 1), variants=(None, None, 1))
-base = {"depth": comparison["depth"]}
+base, seeds = {"depth": comparison["depth"]}, comparison["seeds"]
 variants = dict(list(VARIANTS.items())[: comparison["variants"]])
-nets = {"baseline": base} | {label: base | keywords for label, (keywords, _) in variants.items()}
-runs = comparison.runs(nets, comparison["seeds"])
-baseline = runs["baseline"]
+(baseline,) = comparison.runs({f"resnet{base['depth']}": (base, seeds)}).values()
+runs = comparison.runs({label: (base | keywords, seeds) for label, (keywords, _) in variants.items()})
 
 rows = [{"variant": "baseline", **columns(baseline), "paper's (%)": BASELINE, "verdict": None}]
 for label, (_, paper) in variants.items():
     theirs = {"paper's (%)": paper if paper < FAILED else "above 20"}
-    found = verdict(runs[label], baseline, paper - BASELINE)
+    found = verdict(runs[label], baseline, "test", paper - BASELINE)
     rows.append({"variant": f"`{label}`", **columns(runs[label]), **theirs, "verdict": found})
 
+runs = {"baseline": baseline} | runs
 errors = {label: [run["test"] for run in some] for label, some in runs.items()}
 papers = {"baseline": BASELINE} | {label: paper for label, (_, paper) in variants.items()}
 numbers = {

@@ -2,11 +2,13 @@
 
 import json
 import time
-from statistics import median
+from contextlib import suppress
+from statistics import mean, median
 from typing import Any
 
 import numpy as np
 from experiment import Experiment, error
+from filelock import FileLock, Timeout
 from verdicts import last_fall
 
 import keras_resnets as kr
@@ -23,6 +25,7 @@ REDUCED = {"batch_size": 64, "shift": 0, "drops": (0.9, 0.95), "warmup_steps": 1
 class Comparison(Experiment):
     def __init__(self, name: str, description: str | None, **values: tuple[Any, ...]) -> None:
         super().__init__(name, description, epochs=(None, 200, 2), **values)
+        self.folder = self.folder.with_name(f"comparisons-{self.data.name}-{self.setting}")  # they share nets
         self.changes, self.test = {}, self.data
         if self.setting != "full":
             pool = self.data.split("train").sample(IMAGES + 64)
@@ -36,29 +39,36 @@ class Comparison(Experiment):
         transform = kr.Transform((PIXELS, PIXELS), interpolation="box")
         return np.stack([transform(read(image, 3)) for image in split.images]), split.labels
 
-    def runs(self, nets: dict[str, dict[str, Any]], seeds: int) -> dict[str, Runs]:
-        """From each net's keywords to what its runs measured."""
-        runs = [(label, seed) for label in nets for seed in range(seeds)]
-        measured = dict(
-            zip(runs, self.each(lambda label, seed: self._run(label, nets[label], seed), runs), strict=True)
-        )
-        return {label: [measured[label, seed] for seed in range(seeds)] for label in nets}
+    def runs(self, nets: dict[str, tuple[dict[str, Any], int]]) -> dict[str, Runs]:
+        """From each net's keywords and number of seeds to what its runs measured."""
+        jobs = [(label, net, seed) for label, (net, seeds) in nets.items() for seed in range(seeds)]
+        self.folder.mkdir(parents=True, exist_ok=True)
+        for job in jobs:
+            with suppress(Timeout):  # another process has taken it
+                self._run(*job, wait=0)
+        return {name: [self._run(*job, wait=-1) for job in jobs if job[0] == name] for name in nets}
 
     def seconds(self) -> float:
         """The processor's, with building and scoring, as other runs share the machine."""
         return sum(json.loads((folder / "measured.json").read_text())["seconds"] for folder in self.run_folders)
 
-    def _run(self, label: str, net: dict[str, Any], seed: int) -> dict[str, Any]:
-        started = time.process_time()
-        run = self.train(label, net, seed, changes=self.changes)
-        curve = [error(row["accuracy"]) for row in run.history]
-        first_drop = run.record["settings"]["recipe"]["drops"][0]
-        return {
-            "training": curve[-1],
-            "test": error(kr.evaluate(run.model, self.test).accuracy),
-            "fall": last_fall(curve[: max(int(first_drop * len(curve)), 2)]),
-            "seconds": time.process_time() - started,
-        }
+    def _run(self, label: str, net: dict[str, Any], seed: int, wait: int) -> dict[str, Any]:
+        path = self.folder_of(label, seed) / "measured.json"
+        with FileLock(f"{path.parent}.lock", wait):
+            if not path.exists():
+                started = time.process_time()
+                run = self.train(label, net, seed, changes=self.changes)
+                curve, recipe = [error(row["accuracy"]) for row in run.history], run.record["settings"]["recipe"]
+                responses = kr.analysis.layer_responses(run.model, kr.analysis.sample(run.model, self.test)[0])
+                measured = {
+                    "training": curve[-1],
+                    "test": error(kr.evaluate(run.model, self.test).accuracy),
+                    "response": mean(responses.values()),
+                    "fall": last_fall(curve[: max(int(recipe["drops"][0] * len(curve)), 2)]),
+                    "seconds": time.process_time() - started,
+                }
+                path.write_text(json.dumps(measured | {"curve": curve, "responses": responses}))
+        return json.loads(path.read_text())
 
 
 def columns(runs: Runs) -> dict[str, Any]:

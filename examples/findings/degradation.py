@@ -1,57 +1,54 @@
 """Depth raises a plain net's training error and lowers a ResNet's (Deep Residual Learning, Figures 6 and 7)."""
 
-from statistics import mean
-from typing import Any
-
-from experiment import Experiment, error
+from comparison import Comparison, columns
 from matplotlib.figure import Figure
+from verdicts import verdict
 
 import keras_resnets as kr
 
-KINDS = {"plain": "Plain nets", "resnet": "ResNets"}
-PAPER = {"resnet20": 8.75, "resnet56": 6.97}  # Table 6. The plain nets' errors are only drawn
+KINDS = {"plain": {"shortcut": "none"}, "resnet": {}}
+MEASURES = {"training": "training error", "test": "test error", "response": "mean response"}
 
-experiment = Experiment("degradation", __doc__, epochs=(None, 40, 1), depths=((20, 56), (20, 56), (8, 14)))
-depths = experiment["depths"]
-
-
-def measure(name: str, seed: int) -> dict[str, Any]:
-    run = experiment.train(name, name, seed)
-    images, _ = kr.analysis.sample(run.model, experiment.data)
-    return {
-        "training": [error(row["accuracy"]) for row in run.history],
-        "test": [error(row["test_accuracy"]) for row in run.history],
-        "responses": kr.analysis.layer_responses(run.model, images),
-    }
-
-
-def draw_curves(nets: dict[str, dict[str, Any]]) -> Figure:
-    figure = Figure(figsize=(10, 3.8), layout="constrained")
-    for axes, kind in zip(figure.subplots(1, 2, sharey=True), KINDS, strict=True):
-        for colour, name in enumerate(f"{kind}{depth}" for depth in depths):
-            epochs = range(1, len(nets[name]["test"]) + 1)
-            axes.plot(epochs, nets[name]["test"], f"C{colour}", linewidth=2, label=f"{name}, test")
-            axes.plot(epochs, nets[name]["training"], f"C{colour}--", linewidth=1, label=f"{name}, training")
-            if name in PAPER:
-                axes.plot(epochs[-1] + 1, PAPER[name], f"C{colour}<", label=f"{name}, the paper's test error")
-        axes.set(title=KINDS[kind], xlabel="epoch", ylabel="error (%)", ylim=(0, 50))
-        axes.grid(axis="y", color="0.9")
-        axes.legend(fontsize="small")
-    return figure
-
-
-names = [f"{kind}{depth}" for depth in depths for kind in KINDS]
-longest_first = names[::-1]
-measured = dict(zip(longest_first, experiment.each(measure, [(name, 0) for name in longest_first]), strict=True))
-rows = [
+seeds_by_depth = ({20: 3, 56: 3, 110: 3}, {20: 3, 56: 3, 110: 1}, {8: 1, 14: 1})
+comparison = Comparison("degradation", __doc__, seeds_by_depth=seeds_by_depth)
+seeds = comparison["seeds_by_depth"]
+runs = comparison.runs(
     {
-        "net": name,
-        "training error (%)": measured[name]["training"][-1],
-        "test error (%)": measured[name]["test"][-1],
-        "the paper's (%)": PAPER.get(name),
-        "mean response": round(mean(measured[name]["responses"].values()), 2),
+        f"{kind}{depth}": ({"depth": depth} | keywords, seeds[depth])
+        for kind, keywords in KINDS.items()
+        for depth in seeds
     }
-    for name in sorted(names, key=lambda name: name.startswith("resnet"))
+)
+
+shallow, *deep = seeds
+claims = [  # a net, the one that it is compared with, the measure, and the sign of their difference in the paper
+    *((f"plain{depth}", f"plain{shallow}", "training", 1) for depth in deep),
+    *((f"resnet{depth}", f"plain{depth}", "training", -1) for depth in (shallow, deep[0])),
+    *((f"resnet{deep[0]}", f"resnet{shallow}", measure, -1) for measure in MEASURES),
+    *((f"resnet{shallow}", f"plain{shallow}", measure, -1) for measure in ("test", "response")),
 ]
-responses = kr.analysis.plots.layer_responses({name: measured[name]["responses"] for name in names})
-experiment.publish(rows, measured, curves=draw_curves(measured), responses=responses)
+verdicts = [
+    {
+        "the paper": f"{net} has a {'higher' if sign > 0 else 'lower'} {MEASURES[measure]} than {other}",
+        "verdict": verdict(runs[net], runs[other], measure, sign),
+    }
+    for net, other, measure, sign in claims
+]
+
+curves = Figure(figsize=(10, 3.4), layout="constrained")
+for axes, kind in zip(curves.subplots(1, 2, sharey=True), KINDS, strict=True):
+    for colour, name in enumerate(f"{kind}{depth}" for depth in seeds):
+        for seed, run in enumerate(runs[name]):
+            axes.plot(run["curve"], f"C{colour}", linewidth=0.8, label=None if seed else name)
+    axes.set(xlabel="epoch", ylabel="training error (%)")
+    axes.legend()
+
+rows = [
+    {"net": name, **columns(some), "mean response": round(sum(run["response"] for run in some) / len(some), 2)}
+    for name, some in runs.items()
+]
+numbers = {name: [{key: run[key] for key in (*MEASURES, "fall")} for run in some] for name, some in runs.items()}
+shown = [f"{kind}{depth}" for kind in KINDS for depth in (shallow, deep[0])]  # the paper leaves plain-110 out too
+responses = kr.analysis.plots.layer_responses({name: runs[name][0]["responses"] for name in shown})
+comparison.publish(rows, {"verdicts": verdicts, "runs": numbers}, curves=curves, responses=responses)
+print(*(f"{row['the paper']}: {row['verdict']}" for row in verdicts), sep="\n")

@@ -5,12 +5,9 @@ import csv
 import json
 import os
 import platform
-from collections.abc import Callable, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
 from matplotlib.figure import Figure
 
 import keras_resnets as kr
@@ -42,17 +39,6 @@ class Experiment:
     def train(self, label: str, model: Any, seed: int = 0, **options: Any) -> kr.Run:
         folder = self.folder_of(label, seed)
         return kr.train(self.data, model, recipe="paper", epochs=self["epochs"], seed=seed, out=folder, **options)
-
-    def each(self, measure: Callable[[str, int], Any], runs: Sequence[tuple[str, int]]) -> list[Any]:
-        """What `measure` gives for each label and seed. It is stored, and processes that run at once share the work."""
-        self.folder.mkdir(parents=True, exist_ok=True)
-        paths = {run: self.folder_of(*run) / "measured.json" for run in runs}
-        for timeout in (0, -1):  # first the runs that no other process has taken, and then the rest
-            for run, path in paths.items():
-                with suppress(Timeout), FileLock(f"{path.parent}.lock", timeout):
-                    if not path.exists():
-                        path.write_text(json.dumps(measure(*run)))
-        return [json.loads(path.read_text()) for path in paths.values()]
 
     def folder_of(self, label: str, seed: int) -> Path:
         self.run_folders.add(folder := self.folder / f"{label.replace(' ', '-')}-seed{seed}")

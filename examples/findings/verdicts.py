@@ -10,6 +10,7 @@ from scipy.stats import t
 
 FAILED = 20.0  # Identity Mappings gives no figure for an error above this
 LEVEL = 2.0  # a training error has levelled off if its last fall is of so many points at most
+_SMALLEST_GAP = {"training": 1.0, "test": 0.0, "response": 0.0}  # nets that fit all their images have no spread
 
 
 def last_fall(curve: Sequence[float]) -> float:
@@ -24,13 +25,16 @@ def margin(one: Sequence[float], other: Sequence[float]) -> float:
     return float(t.ppf(0.975, freedom) * (squares / freedom * (1 / len(one) + 1 / len(other))) ** 0.5)
 
 
-def verdict(runs: Sequence[Mapping[str, Any]], baseline: Sequence[Mapping[str, Any]], paper_gap: float) -> str:
-    """`paper_gap` is the net's test error less the baseline's, in the paper."""
+def verdict(
+    runs: Sequence[Mapping[str, Any]], baseline: Sequence[Mapping[str, Any]], key: str, paper_gap: float
+) -> str:
+    """`paper_gap` is the net's measure less the baseline's, in the paper."""
     if any(run["fall"] > LEVEL for run in (*runs, *baseline)):
         return "none: still learning"
-    own, others = ([run["test"] for run in some] for some in (runs, baseline))
-    gap = mean(own) - mean(others)
-    if len(own) + len(others) < 3 or abs(gap) <= margin(own, others):
+    own, others = ([run[key] for run in some] for some in (runs, baseline))
+    if len(own) + len(others) < 3 or abs(gap := mean(own) - mean(others)) <= max(
+        margin(own, others), _SMALLEST_GAP[key]
+    ):
         return "too close to tell"
     return "agrees" if gap * paper_gap > 0 else "disagrees"
 
