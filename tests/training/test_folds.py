@@ -13,22 +13,38 @@ from keras_resnets.training import folds
 
 NET = {"depth": 5, "unit": "single"}
 BY_HEART = kr.recipes.FAST.replace(epochs=25, batch_size=32, shift=0, flip=False, label_smoothing=0.0)
+
+
+def meaningless(groups):
+    """Images and labels that mean nothing, of groups that a net can learn by heart."""
+    images = static(groups.max() + 1)[groups] * 0.9 + static(len(groups), seed=1) * 0.1
+    return images.astype(np.uint8), np.array(list("wxyz"))[groups % 4]
+
+
 GROUPS = np.arange(180) // 3
-IMAGES = (static(60)[GROUPS] * 0.9 + static(180, seed=1) * 0.1).astype(np.uint8)
-DATA = IMAGES, np.array(list("wxyz"))[GROUPS % 4]
+DATA = meaningless(GROUPS)
+IMAGES = DATA[0]
 
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
-    """On labels that mean nothing, of groups that a net can learn by heart."""
     return kr.train(DATA, NET, recipe=BY_HEART, group=GROUPS, folds=3, out=tmp_path_factory.mktemp("folds"))
 
 
 @pytest.mark.heavy
-def test_folds_score_every_image_at_chance_and_the_model_learns_them_all(run):
+def test_folds_score_labels_that_mean_nothing_at_chance():
+    groups = np.arange(480) // 2
+    data = meaningless(groups)
+    run = kr.train(data, NET, recipe=BY_HEART, group=groups, folds=3)
+    variance = 2 * 0.25 * 0.75 / 240  # up to twice a binomial's, as two groups that look alike predict each other
+    assert run.accuracy == pytest.approx(0.25, abs=3 * variance**0.5)
+    assert kr.evaluate(run.folder, data, split="train").accuracy > 0.9
+
+
+@pytest.mark.heavy
+def test_folds_score_every_image_and_the_model_learns_them_all(run):
     result = kr.evaluate(run.folder, DATA, group=GROUPS, csv="rows.csv", report="report.html")
     assert (result.images, result.accuracy) == (180, run.accuracy)
-    assert result.accuracy == pytest.approx(0.25, abs=3 * (0.25 * 0.75 / 60) ** 0.5)
     assert kr.evaluate(run.folder, DATA, split="train").accuracy > 0.9
     with pytest.raises(kr.UsageError, match="trained on all 180"):
         kr.evaluate(run.folder / "model.keras", DATA)
