@@ -12,6 +12,7 @@ import pytest
 from PIL import Image
 
 import keras_resnets as kr
+from keras_resnets.training.models import Profile
 
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"^```(python|console)\n(.*?)^```", re.MULTILINE | re.DOTALL)
@@ -41,9 +42,21 @@ def cases(paths):
     return [pytest.param(path, marks=mark, id=path.stem) for path, mark in zip(paths, marks, strict=True)]
 
 
+@pytest.fixture
+def small_photos(monkeypatch):
+    """Fine-tune at 64 pixels where no size is given, which is a twelfth of the work of 224."""
+    profile_of = Profile.of
+
+    def smaller(data, size):
+        profile = profile_of(data, size)
+        return profile_of(data, size or 64) if profile.suits_imagenet_weights else profile
+
+    monkeypatch.setattr(Profile, "of", smaller)
+
+
 @pytest.mark.heavy
 @pytest.mark.parametrize("page", cases(PAGES))
-def test_the_code_of_each_page_runs(page, short_runs, command):
+def test_the_code_of_each_page_runs(page, short_runs, small_photos, command):
     namespace = {}
     for language, code in BLOCK.findall(page.read_text()):
         if language == "python":

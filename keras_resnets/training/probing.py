@@ -10,6 +10,7 @@ from keras_resnets._backend.threads import ahead
 from keras_resnets._support.progress import track
 from keras_resnets.data.dataset import Dataset
 from keras_resnets.errors import UsageError
+from keras_resnets.images.reading import Reader
 from keras_resnets.inference.classifier import batch_size_for
 from keras_resnets.inference.forward import Forward, on_arrays
 from keras_resnets.nets.net import Net
@@ -24,28 +25,32 @@ from keras_resnets.training.step import logit_offsets
 from keras_resnets.training.teaching import Lessons
 
 
+FeatureCache = dict[tuple[Reader, bool], dict[int, np.ndarray]]
+"""One frozen net's features: by how an image is read and whether it is mirrored, and then by its digest."""
+
+
 class _Features:
     """Of any images, each of which passes through the net only once."""
 
-    def __init__(self, forward: Forward, batch_size: int) -> None:
-        self._forward, self._batch_size = forward, batch_size
-        self._known: dict[int, np.ndarray] = {}
+    def __init__(self, forward: Forward, batch_size: int, cache: FeatureCache, is_mirrored: bool = False) -> None:
+        self._forward, self._batch_size, self._cache, self._is_mirrored = forward, batch_size, cache, is_mirrored
 
     def __call__(self, images: Dataset, count: int) -> tuple[np.ndarray, np.ndarray]:
         """Of the first so many, with zeros for those that cannot be read, and whether each can."""
-        digests = images.digests[:count]
-        new = [number for number, digest in enumerate(digests) if digest not in self._known]
+        digests, known = images.digests[:count], self._cache.setdefault((images.reader, self._is_mirrored), {})
+        new = [number for number, digest in enumerate(digests) if digest not in known]
         read = zip(new, ahead(images.__getitem__, new, images.threads), strict=True)
         readable = (pair for pair in track(read, "Computing features", len(new)) if pair[1] is not None)
         for batch in batched(readable, self._batch_size):
             numbers, pixels = zip(*batch, strict=True)
-            self._known.update(zip((digests[n] for n in numbers), self._forward(np.stack(pixels)), strict=True))
-        blank = np.zeros_like(next(iter(self._known.values())))
-        is_readable = np.array([one in self._known for one in digests])
-        return np.stack([self._known.get(one, blank) for one in digests]), is_readable
+            features = self._forward(np.stack([one[:, ::-1] for one in pixels] if self._is_mirrored else pixels))
+            known.update(zip((digests[n] for n in numbers), features, strict=True))
+        blank = np.zeros_like(next(iter(known.values())))
+        is_readable = np.array([one in known for one in digests])
+        return np.stack([known.get(one, blank) for one in digests]), is_readable
 
     def mirrored(self) -> "_Features":
-        return _Features(lambda images: self._forward(images[:, :, ::-1].copy()), self._batch_size)
+        return _Features(self._forward, self._batch_size, self._cache, is_mirrored=True)
 
 
 def check_can_probe(net: Net, callbacks: Sequence[object]) -> None:
@@ -55,7 +60,9 @@ def check_can_probe(net: Net, callbacks: Sequence[object]) -> None:
         raise UsageError("A probe needs a model that ends with a Dense layer with a bias, on pooled features.")
 
 
-def probe(prepared: Prepared, lessons: Lessons, net: Net, folder: RunFolder, temperature: float | None) -> None:
+def probe(
+    prepared: Prepared, lessons: Lessons, net: Net, folder: RunFolder, temperature: float | None, cache: FeatureCache
+) -> None:
     """Leaves the result in the model and in the folder. A `temperature` is that of the folds."""
     plan, started = prepared.plan, time.monotonic()
     assert net.head
@@ -64,7 +71,7 @@ def probe(prepared: Prepared, lessons: Lessons, net: Net, folder: RunFolder, tem
         recording.begin(prepared, net, folder, "in one pass, in float32", precision="float32")
         folded = net.for_inference()
         forward = on_arrays(lambda images: folded.forward(images).features, folded.layers)
-        features_of = _Features(forward, batch_size_for(net.card))
+        features_of = _Features(forward, batch_size_for(net.card), cache)
         views = [features_of, features_of.mirrored()] if plan.recipe.flip else [features_of]
         train = prepared.as_evaluated(lessons.rows)
         features, is_readable = map(np.concatenate, zip(*(view(train, len(train)) for view in views), strict=True))

@@ -28,7 +28,7 @@ from keras_resnets.training.folds import cross_validate
 from keras_resnets.training.models import ImageSize, Profile, choose_model, pretrained_for_photos
 from keras_resnets.training.plan import Request, changes_of, check_classes, in_order_of_outputs
 from keras_resnets.training.preparation import Prepared, prepare
-from keras_resnets.training.probing import check_can_probe, probe
+from keras_resnets.training.probing import FeatureCache, check_can_probe, probe
 from keras_resnets.training.run import Run, RunFolder, peek
 from keras_resnets.training.teachers import Teacher, open_teacher
 from keras_resnets.training.teaching import lessons_of
@@ -122,9 +122,8 @@ def train(
         unlabelled = list(unlabelled)
     check_classes(data, data.split("train").labels)
     request = Request(recipe, changes, resize, precision, seed, sync_bn, validates, folds)
-    return _train(
-        request, _Means(model, weights, image_size, callbacks or (), strategy, xla, teacher, unlabelled), data, out
-    )
+    means = _Means(model, weights, image_size, callbacks or (), strategy, xla, teacher, unlabelled, features={})
+    return _train(request, means, data, out)
 
 
 class _Means(NamedTuple):
@@ -138,6 +137,7 @@ class _Means(NamedTuple):
     xla: bool | None
     teacher: Any
     unlabelled: Any
+    features: FeatureCache  # a probe's folds and its own teacher have the same frozen layers, and share this
 
 
 def _train(request: Request, means: _Means, data: Data, out: files.PathLike | None) -> Run:
@@ -165,7 +165,7 @@ def _train(request: Request, means: _Means, data: Data, out: files.PathLike | No
             teacher = _train_teacher(request, means, prepared, net, folder)
         lessons = lessons_of(teacher, plan.manifest.split("train"), plan.unlabelled, len(data.classes))
         if plan.recipe.is_probe:
-            probe(prepared, lessons, net, folder, temperature)
+            probe(prepared, lessons, net, folder, temperature, means.features)
         else:
             descend(prepared, lessons, net, folder, temperature, engine, means.callbacks, is_longer)
     return Run(path, net.model, folder.history, folder.record)

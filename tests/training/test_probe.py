@@ -7,7 +7,9 @@ from helpers import outputs, scenes, scramble
 from sklearn.linear_model import LogisticRegression, Ridge
 
 import keras_resnets as kr
+from keras_resnets.inference.forward import on_arrays
 from keras_resnets.tasks import CLASSIFICATION, MULTILABEL, REGRESSION, linear
+from keras_resnets.training import probing, trainer
 
 
 def labels_of(images):
@@ -100,6 +102,23 @@ def test_a_probe_fits_a_users_single_output_and_cross_validates():
     run = kr.train((IMAGES // 2 + np.uint8(100 * labels)[:, None, None, None], labels), model, recipe="probe", folds=2)
     assert run.record["results"]["folds"]["images"] == 150
     assert run.accuracy > 0.9
+
+
+@pytest.mark.heavy
+def test_folds_share_their_features_and_each_is_the_probe_that_it_would_be_alone(monkeypatch):
+    def counting(*arguments):
+        forward = on_arrays(*arguments)
+        return lambda images: passed.append(len(images)) or forward(images)
+
+    passed, start, labels = [], backbone(), LABELS["classification"]
+    monkeypatch.setattr(probing, "on_arrays", counting)
+    kr.train((IMAGES, labels), start, recipe="probe", folds=2, out="run")
+    assert sum(passed) == 2 * len(IMAGES)  # as it is, and mirrored
+    monkeypatch.setattr(trainer, "probe", lambda *arguments: probing.probe(*arguments[:-1], cache={}))
+    kr.train((IMAGES, labels), start, recipe="probe", folds=2, out="alone")
+    for part in ("folds/2", "."):
+        shared, alone = (outputs(kr.load_model(Path(name, part)), np.float32(IMAGES)) for name in ("run", "alone"))
+        np.testing.assert_allclose(shared, alone, atol=1e-2)
 
 
 @pytest.mark.parametrize(
