@@ -58,16 +58,21 @@ STEMS = {
 }
 
 
-def downscale(size: tuple[int, int]) -> Callable[[Tensor], Tensor]:
+def _downscale(size: tuple[int, int]) -> Callable[[Tensor], Tensor]:
     """An op, as a `Resizing` layer under Keras 3.13 puts the layers after it into training mode."""
     return partial(keras.ops.image.resize, size=size)
+
+
+def resizing_to(size: tuple[int, int], steps: Steps, arch: "Architecture") -> Steps:
+    """The steps of that architecture's stem, with the same layers, at another inner size."""
+    return (_downscale(size), *(steps if arch.input_scale == 1 else steps[1:]))
 
 
 def stem(arch: "Architecture", prefix: str) -> Steps:
     row, name = STEMS[arch.stem], f"{prefix}stem"
     steps: Steps = (layers.Normalize(name=f"{prefix}normalize"),) if arch.include_preprocessing else ()
     if arch.input_scale != 1:
-        steps = (downscale(arch.inner_size), *steps)
+        steps = (_downscale(arch.inner_size), *steps)
     for i, (kernel, stride, share) in enumerate(row.convs, 1):
         number, channels = str(i) if i > 1 else "", math.ceil(share * arch.stem_width)
         steps += parts.conv(arch, f"{name}_conv{number}", channels, kernel, stride)

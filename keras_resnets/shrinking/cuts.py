@@ -12,7 +12,7 @@ from keras_resnets.nets.architecture import scaled_size
 from keras_resnets.nets.chain import Chain, features_of
 from keras_resnets.nets.folding import fold
 from keras_resnets.nets.model import ResNet
-from keras_resnets.nets.stems import downscale
+from keras_resnets.nets.stems import resizing_to
 from keras_resnets.tasks import REGRESSION, linear
 from keras_resnets.weights.trained import trained_of
 
@@ -63,8 +63,8 @@ class Cost:
     def _error(self, cut: Cut) -> float:
         chain, arch = self._chain.edited((), cut.deleted), self._model.architecture
         if cut.input_scale != arch.input_scale:
-            stem = chain.stem if arch.input_scale == 1 else chain.stem[1:]
-            chain = replace(chain, stem=(downscale(scaled_size(arch.input_shape, cut.input_scale)), *stem))
+            size = scaled_size(arch.input_shape, cut.input_scale)
+            chain = replace(chain, stem=resizing_to(size, chain.stem, arch))
         features = self._run(chain, features_of)
         head = linear.fit(REGRESSION, features[: self._count], self._targets[: self._count], _PENALTY)
         return float(np.mean((head(features) - self._targets)[self._count :] ** 2))

@@ -24,7 +24,6 @@ from keras_resnets.training.scoring import Scorer
 from keras_resnets.training.step import logit_offsets
 from keras_resnets.training.teaching import Lessons
 
-
 FeatureCache = dict[tuple[Reader, bool], dict[int, np.ndarray]]
 """One frozen net's features: by how an image is read and whether it is mirrored, and then by its digest."""
 
