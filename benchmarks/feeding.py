@@ -87,6 +87,7 @@ def data_loader(paths: list[Path], batch_size: int) -> Epoch:
 
     workers = cores if (cores := len(os.sched_getaffinity(0))) > 1 else 0
     torch.set_num_threads(1)
+    torch.multiprocessing.set_start_method("fork", force=True)  # so that the workers can be given a local function
     loader = torch.utils.data.DataLoader(
         paths, batch_size, shuffle=True, num_workers=workers, collate_fn=read, persistent_workers=workers > 0
     )

@@ -21,6 +21,7 @@ def timm(folder: str) -> None:
     import timm
     import torch
 
+    torch.multiprocessing.set_start_method("fork")  # by Python's default, each worker would import PyTorch again
     net = timm.create_model("resnet50.a1_in1k", pretrained=True).eval().to(memory_format=torch.channels_last)
     transform = timm.data.create_transform(**timm.data.resolve_model_data_config(net))
     images = timm.data.ImageDataset(folder, transform=transform)
