@@ -94,4 +94,4 @@ def test_the_serving_snippet_gives_the_transforms_pixels(size, mode):
 
 def test_the_readme_states_the_error_of_the_shipped_weights():
     errors = [f"{100 - row['accuracy']:.2f}" for row in kr.models() if row["weights"] == "cifar10"]
-    assert sorted(re.findall(r"of ([\d.]+)% on CIFAR-10", (ROOT / "README.md").read_text())) == sorted(errors)
+    assert re.findall(r"\| ResNet\S+ \| ([\d.]+)% \|", (ROOT / "README.md").read_text()) == errors

@@ -23,7 +23,7 @@ def test_cifar_nets_trained_in_pytorch_give_its_logits_and_error(real_data, cifa
 
 
 @pytest.mark.heavy
-@pytest.mark.parametrize(("name", "most"), [("resnet20", 9.25), ("resnetv2_110", 6.67)])
+@pytest.mark.parametrize(("name", "most"), [("resnet20", 9.25), ("resnet56", 6.97), ("resnetv2_110", 6.67)])
 def test_the_cifar10_weights_score_their_stated_accuracy_offline(name, most, cifar_test, tmp_path):
     code = """
 import sys, keras_resnets as kr
@@ -38,12 +38,13 @@ print(result.images, round(100 * result.accuracy, 2))
 
 @pytest.mark.heavy
 def test_the_cifar10_weights_name_their_classes_and_fit_only_their_net():
-    for model in (kr.ResNetV1(20, weights="cifar10"), kr.ResNetV2(110, weights="cifar10")):
+    for name, images in {"resnet20": 50_000, "resnet56": 49_746, "resnetv2_110": 50_000}.items():
+        model = kr.load_model(name, weights="cifar10")
         assert (model.class_names[0], model.class_names[9], model.licence) == ("airplane", "truck", "mit")
-        assert len(model.card.seen.digests["train"]) == 50_000
+        assert len(model.card.seen.digests["train"]) == images
         assert "class_names" not in model.card.given  # or a user's ten numbered classes would become CIFAR's
-    with pytest.raises(kr.UsageError, match=r"resnet56 has no cifar10 weights.*resnet20"):
-        kr.ResNetV1(56, weights="cifar10")
+    with pytest.raises(kr.UsageError, match=r"resnet44 has no cifar10 weights.*resnet20"):
+        kr.ResNetV1(44, weights="cifar10")
     with pytest.raises(kr.UsageError, match="belong to a net with shortcut='identity'"):
         kr.ResNetV1(20, weights="cifar10", shortcut="scaled")
 
