@@ -50,11 +50,13 @@ def _look_alikes(data: Data, manifest: Manifest) -> Iterator[str]:
             "Look-alikes would chain most of the images together, as the frames of a video or of a fixed camera do. So "
             "only closer copies count, and the score may be optimistic. Pass --group, or make the splits yourself."
         )
+    has_signatures = manifest.signatures.any()  # tiny images have none, nor has a benchmark that stays whole
+    kinds = "copies or look-alikes" if has_signatures else "exact copies"
     sets = manifest.look_alikes()
     if not sets:
-        yield "No image is a copy or a look-alike of another."
+        yield f"No images are {kinds} of others."
         return
-    yield f"{sum(map(len, sets)):,} images are copies or look-alikes of others, in {len(sets):,} sets."
+    yield f"{sum(map(len, sets)):,} images are {kinds} of others, in {len(sets):,} sets."
     if conflicts := manifest.conflicts():
         yield f"In {len(conflicts):,} of those sets the labels conflict. keras-resnets check shows them all:"
     for rows in conflicts[:_CONFLICTS]:

@@ -10,6 +10,7 @@ import keras_resnets as kr
 from keras_resnets.data import holdout
 from keras_resnets.images import identity
 from keras_resnets.metadata import Seen
+from keras_resnets.training.summary import summary
 
 SEEDS = st.integers(0, 2**32)
 
@@ -110,6 +111,7 @@ def test_look_alikes_stay_on_one_side_and_a_given_splits_do_not_train():
     whole = holdout.for_training(data.scanned(), Seen(), 0, stays_whole=True)
     assert whole.counts == {"train": 40, "test": 10}
     assert not whole.is_seen(whole.seen())[40:].any()
+    assert list(summary(data, whole))[-1] == "No images are exact copies of others."  # it has look-alikes
 
 
 @pytest.mark.parametrize("frame", [np.zeros((48, 48, 3), np.uint8), scenes(1)[0]], ids=["black", "a chart"])
