@@ -29,7 +29,8 @@ def card_from(fields: dict[str, Any]) -> Card:
     if "format" in fields:
         check_format("The model", fields["format"])
         return Card.from_json(fields)
-    return Card.from_json(fields | {"seen": {"digests": fields.get("memory", {}), "is_recorded": "task" in fields}})
+    is_recorded = "task" in fields or "memory" in fields  # format 1 has neither
+    return Card.from_json(fields | {"seen": {"digests": fields.get("memory", {}), "is_recorded": is_recorded}})
 
 
 def save_card(card: Card, store: Any) -> None:

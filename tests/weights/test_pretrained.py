@@ -42,6 +42,7 @@ def test_the_cifar10_weights_name_their_classes_and_fit_only_their_net():
         model = kr.load_model(name, weights="cifar10")
         assert (model.class_names[0], model.class_names[9], model.licence) == ("airplane", "truck", "mit")
         assert len(model.card.seen.digests["train"]) == images
+        assert model.card.seen.unrecorded is None  # or evaluate would say that they kept no record
         assert "class_names" not in model.card.given  # or a user's ten numbered classes would become CIFAR's
     with pytest.raises(kr.UsageError, match=r"resnet44 has no cifar10 weights.*resnet20"):
         kr.ResNetV1(44, weights="cifar10")
